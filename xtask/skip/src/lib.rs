@@ -1,0 +1,49 @@
+//! How a test says that it can't run here. In CI, that is a failure.
+
+use std::io::Write;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
+use std::{env, fs, thread};
+
+/// Names the file in which `cargo xtask test` collects the skips, to list them at the end.
+pub const LOG_VARIABLE: &str = "NODEGATE_TEST_SKIPS";
+
+/// Records that the current test is skipped. The caller then returns.
+pub fn skip(why: &str) {
+    let line = format!("SKIPPED {}: {why}\n", thread::current().name().unwrap_or("a test"));
+    let in_ci = env::var_os("CI").is_some_and(|value| !value.is_empty());
+    assert!(!in_ci, "{line}In CI a skip is a failure.");
+    eprint!("{line}");
+    if let Some(path) = env::var_os(LOG_VARIABLE) {
+        fs::OpenOptions::new()
+            .create(true)
+            .append(true)
+            .open(path)
+            .and_then(|mut log| log.write_all(line.as_bytes()))
+            .expect("the skip log is writable");
+    }
+}
+
+/// Whether the test runs as root. If not, it is recorded as skipped.
+#[must_use]
+pub fn have_root() -> bool {
+    let root = fs::metadata("/proc/self").is_ok_and(|process| process.uid() == 0);
+    if !root {
+        skip("it needs root");
+    }
+    root
+}
+
+/// Finds a program on `PATH` or in the `sbin` folders. Without it, the test is recorded as skipped.
+#[must_use]
+pub fn program(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let found = env::split_paths(&path)
+        .chain(["/usr/sbin", "/sbin"].map(PathBuf::from))
+        .map(|folder| folder.join(name))
+        .find(|file| fs::metadata(file).is_ok_and(|m| m.is_file() && m.permissions().mode() & 0o111 != 0));
+    if found.is_none() {
+        skip(&format!("it needs `{name}`, which is not on PATH"));
+    }
+    found
+}
