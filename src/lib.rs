@@ -1,1 +1,6 @@
+//! The nodegate agent and its commands. Data flows one way: host and API server → probes → engine → API server.
 
+#![cfg_attr(not(test), deny(clippy::unwrap_used))]
+
+pub mod config;
+pub mod node;

@@ -1,1 +1,24 @@
+//! What is true of this host: nodegate's probe kinds. This crate knows nothing of Kubernetes' client.
+//!
+//! A [`Kind`] is a set of keys and a check. A [`Probe`] runs one against a [`Host`] and a [`cluster::ClusterView`],
+//! and says when something that it looked at has changed.
 
+#![cfg_attr(not(test), deny(clippy::unwrap_used))]
+
+pub mod cluster;
+mod context;
+pub mod host;
+mod kind;
+pub mod kinds;
+mod outcome;
+mod probe;
+pub mod selector;
+pub mod text;
+mod unix;
+pub mod values;
+
+pub use context::{Busy, Context, Recall, Surroundings};
+pub use host::Host;
+pub use kind::{Check, KeyProblem, Kind, KindEntry, Needs, Timing};
+pub use outcome::{Outcome, Reason, Verdict, reasons};
+pub use probe::Probe;

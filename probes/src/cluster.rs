@@ -1,0 +1,121 @@
+//! Plain snapshots of what the API server says about this node, and the channel that carries them to the probes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use tokio::sync::{Notify, watch};
+
+use crate::selector::Labels;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeSnapshot {
+    pub name: String,
+    pub uid: String,
+    pub labels: Labels,
+    /// Without the `readiness.k8s.io/` ones, so that gates don't wake probes.
+    pub taint_keys: Vec<String>,
+    pub provider_id: Option<String>,
+    /// `nodeInfo.bootID`: the boot in which the kubelet last spoke.
+    pub boot_id: Option<String>,
+    /// Quantities, as the API spells them.
+    pub allocatable: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CsiNodeSnapshot {
+    /// The UID of the Node in its `ownerReferences`.
+    pub owner_uid: Option<String>,
+    /// Each driver's name and volume limit.
+    pub drivers: BTreeMap<String, Option<i64>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodSnapshot {
+    pub namespace: String,
+    pub name: String,
+    pub labels: Labels,
+    /// The DaemonSet that controls it.
+    pub daemonset: Option<String>,
+    pub phase: String,
+    pub ready: bool,
+    pub terminating: bool,
+    /// When each running container started, by the node's clock.
+    pub containers_started: Vec<Timestamp>,
+    /// Why a container isn't running, as in `CrashLoopBackOff`.
+    pub waiting_reason: Option<String>,
+}
+
+/// What is known of one thing in the cluster.
+#[derive(Debug, Default, PartialEq)]
+pub enum Seen<T> {
+    #[default]
+    NotYet,
+    /// The agent may not read it. The text names the missing permission.
+    Denied(Arc<str>),
+    Known(Arc<T>),
+}
+
+impl<T> Clone for Seen<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::NotYet => Self::NotYet,
+            Self::Denied(why) => Self::Denied(why.clone()),
+            Self::Known(value) => Self::Known(value.clone()),
+        }
+    }
+}
+
+impl<T> From<T> for Seen<T> {
+    fn from(value: T) -> Self {
+        Self::Known(Arc::new(value))
+    }
+}
+
+/// One thing in the cluster, whose readers are woken only by a real change.
+#[derive(Debug)]
+pub struct Feed<T>(watch::Sender<Seen<T>>);
+
+impl<T> Default for Feed<T> {
+    fn default() -> Self {
+        Self(watch::Sender::new(Seen::NotYet))
+    }
+}
+
+impl<T: PartialEq> Feed<T> {
+    pub fn set(&self, seen: impl Into<Seen<T>>) {
+        let seen = seen.into();
+        self.0.send_if_modified(|current| {
+            let differs = *current != seen;
+            if differs {
+                *current = seen;
+            }
+            differs
+        });
+    }
+
+    pub fn get(&self) -> Seen<T> {
+        self.0.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Seen<T>> {
+        self.0.subscribe()
+    }
+
+    /// Waits until the API server has said something about it.
+    pub async fn answered(&self) {
+        // The sender is `self`, so the channel can't close.
+        let _ = self.subscribe().wait_for(|seen| !matches!(seen, Seen::NotYet)).await;
+    }
+}
+
+/// The agent's watches fill it in; the probes read it.
+#[derive(Debug, Default)]
+pub struct ClusterView {
+    pub node: Feed<NodeSnapshot>,
+    /// `None` where the Node has no CSINode.
+    pub csi_node: Feed<Option<CsiNodeSnapshot>>,
+    pub pods: Feed<Vec<PodSnapshot>>,
+    /// A probe has reason to think that the CSINode is out of date. It matters where that can't be watched.
+    pub csi_node_doubted: Notify,
+}

@@ -1,0 +1,180 @@
+//! What a check can reach. Whatever it looks at through here also wakes it when that changes.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::{Semaphore, watch};
+
+use crate::cluster::{ClusterView, CsiNodeSnapshot, Feed, NodeSnapshot, PodSnapshot, Seen};
+use crate::host::{Files, Host, Inotify, PathWatch};
+use crate::{Outcome, reasons};
+
+/// What all probes of one agent share.
+#[derive(Clone, Debug)]
+pub struct Surroundings {
+    pub host: Host,
+    pub inotify: Inotify,
+    /// `None` where the probes run without a cluster.
+    pub cluster: Option<Arc<ClusterView>>,
+}
+
+/// What an earlier run of this probe left behind.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Recall {
+    /// It has never run on this Node, as far as is known.
+    #[default]
+    Nothing,
+    /// It has run here before, but left no memo in this boot.
+    EarlierBoot,
+    /// Its last memo of this boot.
+    Memo(String),
+    /// An operator asked it to forget all that has happened so far.
+    Reset,
+}
+
+/// While one of these exists, the probe's next attempt doesn't start. Work that can outlive the timeout holds one.
+#[derive(Clone, Debug)]
+pub struct Busy(#[expect(dead_code, reason = "it counts by existing")] watch::Receiver<()>);
+
+/// The things that one attempt asked to be woken by.
+pub(crate) struct Wakers {
+    pub paths: PathWatch,
+    pub futures: Vec<BoxFuture<'static, ()>>,
+}
+
+pub struct Context {
+    surroundings: Surroundings,
+    recall: Recall,
+    wakers: Mutex<Wakers>,
+    states: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    busy: watch::Sender<()>,
+}
+
+/// Keeps a thousand probes from starting a thousand threads. A slow look gives its lane up, so it delays no other.
+static FILE_LANES: Semaphore = Semaphore::const_new(2);
+const LANE_TIME: Duration = Duration::from_millis(20);
+
+impl Context {
+    pub(crate) fn new(surroundings: Surroundings, recall: Recall) -> Self {
+        let wakers = Mutex::new(Wakers { paths: surroundings.inotify.watch(), futures: Vec::new() });
+        Self { surroundings, recall, wakers, states: Mutex::default(), busy: watch::Sender::new(()) }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.surroundings.host
+    }
+
+    /// The same at every attempt: it describes the time before the first.
+    pub fn recall(&self) -> &Recall {
+        &self.recall
+    }
+
+    /// A value that lasts from one attempt to the next, one of each type.
+    pub fn state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        let mut states = lock(&self.states);
+        states.iter().find_map(|state| state.clone().downcast().ok()).unwrap_or_else(|| {
+            let state = Arc::new(T::default());
+            states.push(state.clone());
+            state
+        })
+    }
+
+    pub fn busy(&self) -> Busy {
+        Busy(self.busy.subscribe())
+    }
+
+    /// Runs the next attempt early when `event` completes. It is first polled after this attempt, so subscribe to
+    /// its source before looking.
+    pub fn wake_on(&self, event: impl Future<Output = ()> + Send + 'static) {
+        lock(&self.wakers).futures.push(Box::pin(event));
+    }
+
+    /// Looks at the host's files, off the runtime's thread.
+    pub async fn files<T: Send + 'static>(&self, look: impl FnOnce(&Files) -> T + Send + 'static) -> T {
+        let files = Files::new(self.host().clone(), lock(&self.wakers).paths.clone());
+        let lane = FILE_LANES.acquire().await;
+        let busy = self.busy();
+        let mut task = tokio::task::spawn_blocking(move || {
+            let _busy = busy;
+            look(&files)
+        });
+        let finished = match tokio::time::timeout(LANE_TIME, &mut task).await {
+            Ok(finished) => finished,
+            Err(_) => {
+                drop(lane);
+                task.await
+            }
+        };
+        match finished.map_err(tokio::task::JoinError::try_into_panic) {
+            Ok(value) => value,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // Only a runtime that is shutting down cancels a blocking task.
+            Err(Err(_)) => std::future::pending().await,
+        }
+    }
+
+    pub fn node(&self) -> Result<Arc<NodeSnapshot>, Outcome> {
+        self.read("the Node", |view| &view.node)
+    }
+
+    pub fn csi_node(&self) -> Result<Arc<Option<CsiNodeSnapshot>>, Outcome> {
+        self.read("the CSINode", |view| &view.csi_node)
+    }
+
+    pub fn pods(&self) -> Result<Arc<Vec<PodSnapshot>>, Outcome> {
+        self.read("the node's pods", |view| &view.pods)
+    }
+
+    /// Says that the host shows more than the CSINode does. Where that can't be watched, it is read again.
+    pub fn doubt_csi_node(&self) {
+        if let Some(view) = self.cluster() {
+            view.csi_node_doubted.notify_one();
+        }
+    }
+
+    pub fn cluster(&self) -> Option<&ClusterView> {
+        self.surroundings.cluster.as_deref()
+    }
+
+    fn read<T>(&self, what: &str, feed: impl Fn(&ClusterView) -> &Feed<T>) -> Result<Arc<T>, Outcome>
+    where
+        T: PartialEq + Send + Sync + 'static,
+    {
+        let seen = self.cluster().map_or(Seen::NotYet, |view| {
+            let mut changes = feed(view).subscribe();
+            let seen = changes.borrow_and_update().clone();
+            self.wake_on(async move {
+                if changes.changed().await.is_err() {
+                    std::future::pending().await
+                }
+            });
+            seen
+        });
+        match seen {
+            Seen::Known(value) => Ok(value),
+            Seen::Denied(why) => Err(reasons::AGENT_DENIED.because(why)),
+            Seen::NotYet => Err(reasons::PENDING.because(format!("{what} hasn't been read from the API server yet"))),
+        }
+    }
+
+    /// Starts a new set of wakers, and returns the last attempt's.
+    pub(crate) fn renew_wakers(&self) -> Wakers {
+        let fresh = Wakers { paths: self.surroundings.inotify.watch(), futures: Vec::new() };
+        std::mem::replace(&mut lock(&self.wakers), fresh)
+    }
+
+    pub(crate) fn wakers(&mut self) -> &mut Wakers {
+        self.wakers.get_mut().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) async fn idle(&self) {
+        self.busy.closed().await;
+    }
+}
+
+/// A panic in one check must not disable the next attempt, so poisoning is ignored.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,179 @@
+//! What a probe kind is, and the form in which the rest of the agent holds one.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use toml::de::ValueDeserializer;
+
+use crate::{Context, Outcome, Reason, Verdict};
+
+/// A kind's own keys and its check. Its doc comments are its manual and its JSON Schema.
+pub trait Kind: DeserializeOwned + JsonSchema + Debug + PartialEq + Send + Sync + 'static {
+    const NAME: &'static str;
+    /// Every reason that it gives, beside the common ones.
+    const REASONS: &'static [Reason];
+    const TIMING: Timing = Timing::USUAL;
+    /// Whether it leaves a memo, and so has something for `nodegate reset` to forget.
+    const REMEMBERS: bool = false;
+
+    /// The thing that it looks at, for messages. It holds no secret.
+    fn subject(&self) -> String;
+
+    /// Mistakes that no single key shows.
+    fn problems(&self) -> Vec<KeyProblem> {
+        Vec::new()
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    /// Looks once. The future is dropped at the timeout.
+    fn check(&self, cx: &Context) -> impl Future<Output = Outcome> + Send;
+}
+
+/// A kind's defaults for the common keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    pub interval: Duration,
+    pub retry: Duration,
+    pub timeout: Duration,
+    pub on_timeout: Verdict,
+}
+
+impl Timing {
+    pub const USUAL: Self = Self {
+        interval: Duration::from_secs(10),
+        retry: Duration::from_millis(200),
+        timeout: Duration::from_secs(5),
+        on_timeout: Verdict::Fail,
+    };
+}
+
+/// What a check reads from the cluster. It isn't run until that is known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Needs {
+    pub node: bool,
+    /// It reads the Node where there is a cluster, and does without elsewhere.
+    pub node_if_any: bool,
+    pub csi_node: bool,
+    /// The namespace whose pods on this node it reads.
+    pub pods_in: Option<String>,
+}
+
+impl Needs {
+    pub fn cluster(&self) -> bool {
+        self.node || self.csi_node || self.pods_in.is_some()
+    }
+}
+
+/// A mistake in a kind's keys.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyProblem {
+    /// The key to point at. With none, or one that isn't set, it is the probe's table.
+    pub key: Option<&'static str>,
+    pub message: String,
+    pub help: String,
+}
+
+impl KeyProblem {
+    pub fn new(key: Option<&'static str>, message: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { key, message: message.into(), help: help.into() }
+    }
+}
+
+/// One row of the table of kinds.
+#[derive(Debug)]
+pub struct KindEntry {
+    pub name: &'static str,
+    pub reasons: &'static [Reason],
+    pub timing: Timing,
+    pub remembers: bool,
+    /// Reads a table that holds only this kind's own keys.
+    pub parse: fn(ValueDeserializer<'_>) -> Result<Check, toml::de::Error>,
+    pub schema: fn(&mut SchemaGenerator) -> Schema,
+}
+
+impl KindEntry {
+    pub const fn of<K: Kind>() -> Self {
+        Self {
+            name: K::NAME,
+            reasons: K::REASONS,
+            timing: K::TIMING,
+            remembers: K::REMEMBERS,
+            parse: |keys| K::deserialize(keys).map(Check::new),
+            schema: K::json_schema,
+        }
+    }
+}
+
+/// A configured check of any kind.
+#[derive(Clone, Debug)]
+pub struct Check(Arc<dyn AnyKind>);
+
+impl Check {
+    pub fn new(kind: impl Kind) -> Self {
+        Self(Arc::new(kind))
+    }
+
+    /// Its keys, if it is of kind `K`.
+    pub fn keys<K: Kind>(&self) -> Option<&K> {
+        (&*self.0 as &dyn Any).downcast_ref()
+    }
+}
+
+impl Deref for Check {
+    type Target = dyn AnyKind;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
+
+impl PartialEq for Check {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.same_as(other)
+    }
+}
+
+/// [`Kind`] in a form that can stand behind a pointer.
+pub trait AnyKind: Any + Debug + Send + Sync {
+    fn kind(&self) -> KindEntry;
+    fn describe(&self) -> String;
+    fn key_problems(&self) -> Vec<KeyProblem>;
+    fn cluster_needs(&self) -> Needs;
+    fn look<'a>(&'a self, cx: &'a Context) -> BoxFuture<'a, Outcome>;
+    fn same_as(&self, other: &Check) -> bool;
+}
+
+impl<K: Kind> AnyKind for K {
+    fn kind(&self) -> KindEntry {
+        KindEntry::of::<K>()
+    }
+
+    fn describe(&self) -> String {
+        self.subject()
+    }
+
+    fn key_problems(&self) -> Vec<KeyProblem> {
+        self.problems()
+    }
+
+    fn cluster_needs(&self) -> Needs {
+        self.needs()
+    }
+
+    fn look<'a>(&'a self, cx: &'a Context) -> BoxFuture<'a, Outcome> {
+        Box::pin(self.check(cx))
+    }
+
+    fn same_as(&self, other: &Check) -> bool {
+        other.keys() == Some(self)
+    }
+}

@@ -1,0 +1,67 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::host::is_absent;
+use crate::values::{HostPath, Pattern};
+use crate::{Context, KeyProblem, Kind, Outcome, Reason};
+
+const PRESENT: Reason = Reason::pass("FilePresent", "The file exists, and its text matches.");
+const ABSENT: Reason = Reason::pass("FileAbsent", "With `absent`: there is no such file.");
+const MISSING: Reason = Reason::fail("FileMissing", "There is no such file.");
+const UNWANTED: Reason = Reason::fail("FileUnwanted", "With `absent`: the file exists.");
+const NO_MATCH: Reason = Reason::fail("NoMatch", "The file's text doesn't match.");
+const UNREADABLE: Reason = Reason::fail("FileUnreadable", "The file system answered with an error.");
+
+const READ_LIMIT: u64 = 1 << 20;
+
+/// Passes when a file or folder exists. Woken by inotify, except in `/proc` and `/sys`.
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    /// The file or folder.
+    pub path: HostPath,
+    /// A regular expression that must match somewhere in the file's first MiB.
+    pub matches: Option<Pattern>,
+    /// Pass when the file does not exist.
+    #[serde(default)]
+    pub absent: bool,
+}
+
+impl Kind for File {
+    const NAME: &'static str = "file";
+    const REASONS: &'static [Reason] = &[PRESENT, ABSENT, MISSING, UNWANTED, NO_MATCH, UNREADABLE];
+
+    fn subject(&self) -> String {
+        self.path.to_string()
+    }
+
+    fn problems(&self) -> Vec<KeyProblem> {
+        let contradiction = (self.absent && self.matches.is_some()).then(|| {
+            KeyProblem::new(
+                Some("matches"),
+                "a file that must be absent has no text to match",
+                "remove `matches` or `absent`",
+            )
+        });
+        contradiction.into_iter().collect()
+    }
+
+    async fn check(&self, cx: &Context) -> Outcome {
+        let (path, pattern) = (self.path.clone(), self.matches.clone());
+        let matched = cx.files(move |files| match pattern {
+            Some(pattern) => files.read(&path, READ_LIMIT).map(|bytes| pattern.is_match_in_file(&bytes)),
+            None => files.metadata(&path).map(|_| true),
+        });
+        let path = &self.path;
+        // The text may be a secret, so no message quotes it.
+        match (matched.await, &self.matches) {
+            (Ok(_), _) if self.absent => UNWANTED.because(format!("{path} exists")),
+            (Ok(_), None) => PRESENT.because(format!("{path} exists")),
+            (Ok(true), Some(pattern)) => PRESENT.because(format!("{path} matches `{pattern}`")),
+            (Ok(false), Some(pattern)) => NO_MATCH.because(format!("{path} exists but doesn't match `{pattern}`")),
+            (Err(error), _) if !is_absent(&error) => Outcome::from_io(&UNREADABLE, path, &error),
+            (Err(_), _) if self.absent => ABSENT.because(format!("{path} doesn't exist")),
+            (Err(_), _) => MISSING.because(format!("{path} doesn't exist")),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::values::HostPath;
+use crate::{Context, Kind, Outcome, Reason};
+
+const LISTENING: Reason = Reason::pass("Listening", "The socket accepted a connection.");
+const NOT_LISTENING: Reason = Reason::fail("NotListening", "The socket is missing or refuses connections.");
+
+/// Passes when a Unix socket accepts a connection. Its file alone proves nothing, since it outlives its daemon.
+/// Woken by inotify and by the listener's exit.
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Socket {
+    /// The socket's file.
+    pub path: HostPath,
+}
+
+impl Kind for Socket {
+    const NAME: &'static str = "socket";
+    const REASONS: &'static [Reason] = &[LISTENING, NOT_LISTENING];
+
+    fn subject(&self) -> String {
+        self.path.to_string()
+    }
+
+    async fn check(&self, cx: &Context) -> Outcome {
+        match cx.connect_unix(&self.path, &NOT_LISTENING, "is its daemon running on this node?").await {
+            Ok(_) => LISTENING.because(format!("{} accepts connections", self.path)),
+            Err(outcome) => outcome,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! One check, run attempt by attempt.
+
+use std::panic::AssertUnwindSafe;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use crate::{Check, Context, Outcome, Recall, Surroundings, reasons, text};
+
+pub struct Probe {
+    check: Check,
+    cx: Context,
+}
+
+impl Probe {
+    pub fn new(check: Check, surroundings: Surroundings, recall: Recall) -> Self {
+        Self { check, cx: Context::new(surroundings, recall) }
+    }
+
+    /// Waits until the API server has answered for all that the check reads. That time isn't the check's.
+    pub async fn cluster_known(&self) {
+        let Some(view) = self.cx.cluster() else { return };
+        let needs = self.check.cluster_needs();
+        if needs.cluster() || needs.node_if_any {
+            view.node.answered().await;
+        }
+        if needs.csi_node {
+            view.csi_node.answered().await;
+        }
+        if needs.pods_in.is_some() {
+            view.pods.answered().await;
+        }
+    }
+
+    /// Looks once. A hang or a panic is an outcome like any other.
+    pub async fn attempt(&mut self, timeout: Duration) -> Outcome {
+        // Kept until the end, so that the kernel's watches are shared and not removed and added again.
+        let _last_paths = self.cx.renew_wakers().paths;
+        let mut started = false;
+        let look = async {
+            self.cx.idle().await;
+            started = true;
+            AssertUnwindSafe(self.check.look(&self.cx)).catch_unwind().await
+        };
+        match tokio::time::timeout(timeout, look).await {
+            Ok(Ok(outcome)) => outcome,
+            Ok(Err(panic)) => {
+                let said = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+                let (subject, said) = (self.check.describe(), said.unwrap_or("no message"));
+                reasons::AGENT_ERROR
+                    .because(format!("the check of {subject} panicked, which is a bug in nodegate: {said}"))
+            }
+            Err(_) => {
+                let stuck = if started { "" } else { ", and an earlier attempt is still stuck" };
+                let message =
+                    format!("{} gave no answer within {}{stuck}", self.check.describe(), text::duration(timeout));
+                Outcome { verdict: self.check.kind().timing.on_timeout, ..reasons::TIMEOUT.because(message) }
+            }
+        }
+    }
+
+    /// Waits until something that the last attempt looked at has changed.
+    pub async fn changed(&mut self) {
+        let wakers = self.cx.wakers();
+        let futures = &mut wakers.futures;
+        let any_future = std::future::poll_fn(|task| {
+            let before = futures.len();
+            futures.retain_mut(|future| future.poll_unpin(task).is_pending());
+            if futures.len() < before { Poll::Ready(()) } else { Poll::Pending }
+        });
+        tokio::select! {
+            () = wakers.paths.changed() => {}
+            () = any_future => {}
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Outside text made safe for a condition, a log line or a terminal.
+
+use std::io;
+use std::time::Duration;
+
+/// The most bytes that a condition's message may have.
+pub const MESSAGE_LIMIT: usize = 1024;
+
+/// One line of at most [`MESSAGE_LIMIT`] bytes with no control characters.
+pub fn message(text: &str) -> String {
+    one_line(text, MESSAGE_LIMIT)
+}
+
+/// One line of at most `limit` bytes. Runs of white space and control characters become one space.
+pub fn one_line(text: &str, limit: usize) -> String {
+    const CUT: char = '…';
+    let mut line = String::with_capacity(text.len().min(limit));
+    for word in text.split(|c: char| c.is_whitespace() || is_invisible(c)).filter(|word| !word.is_empty()) {
+        if !line.is_empty() {
+            line.push(' ');
+        }
+        line.push_str(&word[..word.ceil_char_boundary(limit.saturating_add(1))]);
+        if line.len() > limit {
+            line.truncate(line.floor_char_boundary(limit.saturating_sub(CUT.len_utf8())));
+            line.extend((limit >= CUT.len_utf8()).then_some(CUT));
+            break;
+        }
+    }
+    line
+}
+
+/// Control characters, and those that reorder the text around them.
+fn is_invisible(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// An I/O error in lower case and without its number: `connection refused`.
+pub fn error(error: &io::Error) -> String {
+    let text = error.to_string();
+    match text.split_once(" (os error ") {
+        Some((words, _)) => words.to_lowercase(),
+        None => text,
+    }
+}
+
+/// A duration as the configuration spells it, to the millisecond: `1m30s`, `200ms`.
+pub fn duration(duration: Duration) -> String {
+    let (seconds, millis) = (duration.as_secs(), u64::from(duration.subsec_millis()));
+    let parts = [(seconds / 3600, "h"), (seconds / 60 % 60, "m"), (seconds % 60, "s"), (millis, "ms")];
+    let text: String =
+        parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
+    if text.is_empty() { "0s".into() } else { text }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn escapes_and_line_breaks_become_spaces() {
+        assert_eq!(message(" a\r\n\u{1b}[31mb\u{202e}c\0"), "a [31mb c");
+    }
+
+    #[test]
+    fn durations_read_as_in_the_configuration() {
+        assert_eq!(duration(Duration::from_millis(90_200)), "1m30s200ms");
+        assert_eq!(duration(Duration::ZERO), "0s");
+    }
+
+    proptest! {
+        #[test]
+        fn any_text_becomes_one_short_clean_line(text in any::<String>(), limit in 0usize..40) {
+            let line = one_line(&text, limit);
+            prop_assert!(line.len() <= limit);
+            prop_assert!(!line.chars().any(is_invisible));
+            prop_assert_eq!(one_line(&line, limit), line);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Connections to Unix sockets on the host.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::PidfdFlags;
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+
+use crate::host::{self, Files};
+use crate::{Context, Outcome, Reason, text};
+
+/// A socket's file appears at `bind`, just before `listen`. For this long, a refusal is tried again at once.
+const JUST_BOUND: Duration = Duration::from_millis(100);
+
+enum Attempt {
+    Connected(OwnedFd),
+    NotASocket,
+    Refused { just_bound: bool },
+    BacklogFull,
+}
+
+impl Context {
+    /// Connects to a socket on the host, or fails with `reason`. `hint` ends the message, as in "is the daemon
+    /// running?". The probe is woken when the socket's file changes and when its listener exits.
+    pub async fn connect_unix(&self, path: &Path, reason: &Reason, hint: &str) -> Result<UnixStream, Outcome> {
+        let failed = |seen: &str| reason.because(format!("{} {seen}: {hint}", path.display()));
+        let failed_with = |error: io::Error| {
+            Outcome::from_own_error(path.display(), &error).unwrap_or_else(|| match host::is_absent(&error) {
+                true => failed("doesn't exist"),
+                false => failed(&format!("takes no connection ({})", text::error(&error))),
+            })
+        };
+        let mut pause = Duration::from_millis(1);
+        loop {
+            let target = path.to_owned();
+            match self.files(move |files| try_connect(files, &target)).await.map_err(failed_with)? {
+                Attempt::Connected(socket) => {
+                    self.wake_when_listener_exits(&socket);
+                    return UnixStream::from_std(socket.into()).map_err(failed_with);
+                }
+                Attempt::NotASocket => return Err(failed("is not a socket")),
+                Attempt::Refused { just_bound } if !just_bound || pause >= JUST_BOUND => {
+                    return Err(failed("refuses connections"));
+                }
+                // A listener that accepts nothing ends in the probe's timeout.
+                Attempt::Refused { .. } | Attempt::BacklogFull => tokio::time::sleep(pause).await,
+            }
+            pause = (pause * 2).min(JUST_BOUND);
+        }
+    }
+
+    /// A dead daemon leaves its socket's file, so inotify says nothing.
+    fn wake_when_listener_exits(&self, socket: &OwnedFd) {
+        let Some(process) = listener_pidfd(socket).and_then(|pidfd| host::register(pidfd, Interest::READABLE).ok())
+        else {
+            return;
+        };
+        // A daemon that forked after `listen` has a listener that is long gone, and would wake the probe for ever.
+        let mut exit = [rustix::event::PollFd::new(&process, rustix::event::PollFlags::IN)];
+        if rustix::event::poll(&mut exit, Some(&rustix::event::Timespec::default())) == Ok(0) {
+            self.wake_on(async move {
+                let _ = process.readable().await;
+            });
+        }
+    }
+}
+
+fn try_connect(files: &Files, path: &Path) -> io::Result<Attempt> {
+    let file = File::from(files.locate(path)?);
+    let metadata = file.metadata()?;
+    if !metadata.file_type().is_socket() {
+        return Ok(Attempt::NotASocket);
+    }
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    // The full path can be longer than a socket address may be.
+    match rustix::net::connect(&socket, &SocketAddrUnix::new(host::own_path(file.as_fd()))?) {
+        Ok(()) => Ok(Attempt::Connected(socket)),
+        Err(Errno::AGAIN) => Ok(Attempt::BacklogFull),
+        Err(Errno::CONNREFUSED) => {
+            let made = Timestamp::new(metadata.ctime(), metadata.ctime_nsec() as i32).unwrap_or_default();
+            Ok(Attempt::Refused { just_bound: Timestamp::now().duration_since(made).unsigned_abs() < JUST_BOUND })
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn listener_pidfd(socket: &OwnedFd) -> Option<OwnedFd> {
+    let mut pidfd: libc::c_int = -1;
+    let mut size = size_of_val(&pidfd) as libc::socklen_t;
+    // SAFETY: the pointers are to a live integer and its size, as this option requires.
+    let result = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERPIDFD, (&raw mut pidfd).cast(), &mut size)
+    };
+    if result == 0 {
+        // SAFETY: the kernel has just made this descriptor for us.
+        return Some(unsafe { OwnedFd::from_raw_fd(pidfd) });
+    }
+    // Before Linux 6.5 there is only the process's number, which is 0 from inside another PID namespace.
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut size = size_of_val(&peer) as libc::socklen_t;
+    // SAFETY: the pointers are to a live `ucred` and its size, as this option requires.
+    unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+    };
+    rustix::process::pidfd_open(rustix::process::Pid::from_raw(peer.pid)?, PidfdFlags::empty()).ok()
+}

@@ -1,0 +1,5 @@
+//! Files in, one validated value out.
+
+mod model;
+
+pub use model::*;
