@@ -30,7 +30,7 @@ pub fn one_line(text: &str, limit: usize) -> String {
 }
 
 /// Control characters, and those that reorder the text around them.
-fn is_invisible(c: char) -> bool {
+pub fn is_invisible(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -1,0 +1,150 @@
+//! The flags that commands share, in groups to flatten into their `Args`.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use nodegate_probes::{Host, text};
+
+use super::BadUsage;
+use crate::config::{Enforcement, Listen, Overrides};
+
+pub const DEFAULT_CONFIG: &str = "/etc/nodegate/config.toml";
+const NODE_NAME: &str = "NODEGATE_NODE_NAME";
+
+/// Every shared flag, so that one set of them serves `run`, `check` and `validate`.
+#[derive(Clone, Debug, Args)]
+#[command(about = None, long_about = None)]
+pub struct AgentFlags {
+    #[command(flatten)]
+    pub config: ConfigFlag,
+    #[command(flatten)]
+    pub cluster: ClusterFlags,
+    #[command(flatten)]
+    pub node: NodeNameFlag,
+    #[command(flatten)]
+    pub host: HostRootFlag,
+    #[command(flatten)]
+    pub listen: ListenFlag,
+    #[command(flatten)]
+    pub taints: TaintsFlag,
+    #[command(flatten)]
+    pub log: LogFormatFlag,
+    #[command(flatten)]
+    pub output: OutputFlag,
+}
+
+impl AgentFlags {
+    pub fn overrides(&self) -> Overrides {
+        Overrides { taints: self.taints.taints, listen: self.listen.listen.map(|listen| listen.0) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct ConfigFlag {
+    /// The configuration file; conf.d beside it is read too [default: /etc/nodegate/config.toml]
+    #[arg(long, env = "NODEGATE_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+impl ConfigFlag {
+    pub fn path(&self) -> &Path {
+        self.config.as_deref().unwrap_or(Path::new(DEFAULT_CONFIG))
+    }
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct ClusterFlags {
+    /// The cluster's address and credentials [default: KUBECONFIG, the pod's, your own, the kubelet's]
+    #[arg(long, env = "NODEGATE_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, env = "NODEGATE_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct NodeNameFlag {
+    /// This node's name [default: NODE_NAME, the client certificate's, the host name]
+    #[arg(long, env = NODE_NAME, value_name = "NAME", value_parser = node_name)]
+    pub node_name: Option<String>,
+}
+
+/// Checks a Node's name, which goes into URLs and field selectors.
+pub fn node_name(name: &str) -> Result<String, String> {
+    let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let is_part =
+        |part: &str| part.starts_with(plain) && part.ends_with(plain) && part.chars().all(|c| plain(c) || c == '-');
+    if name.len() > 253 || !name.split('.').all(is_part) {
+        return Err("a node's name has lower-case letters, digits, `-` and `.`, as in `kubectl get nodes`".into());
+    }
+    Ok(name.into())
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct HostRootFlag {
+    /// Where the host's root is mounted
+    #[arg(long, env = "NODEGATE_HOST_ROOT", value_name = "DIR", default_value = "/")]
+    pub host_root: PathBuf,
+}
+
+impl HostRootFlag {
+    pub fn open(&self) -> Result<Host, BadUsage> {
+        Host::open(&self.host_root).map_err(|error| {
+            let (root, cause) = (self.host_root.display(), text::error(&error));
+            BadUsage(format!("can't open the host's root {root}: {cause}: check --host-root and the pod's mounts"))
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct ListenFlag {
+    /// The agent's HTTP address, or `false` for none [default: the configuration's, 127.0.0.1:20260]
+    #[arg(long, env = "NODEGATE_LISTEN", value_name = "ADDRESS")]
+    pub listen: Option<Listen>,
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct TaintsFlag {
+    /// What the agent does with the gates' taints [default: the configuration's, off]
+    #[arg(long, env = "NODEGATE_TAINTS", value_name = "MODE")]
+    pub taints: Option<Enforcement>,
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct LogFormatFlag {
+    /// The form of log lines
+    #[arg(long, env = "NODEGATE_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: Format,
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub struct OutputFlag {
+    /// The form of the answer
+    #[arg(short, long, env = "NODEGATE_OUTPUT", value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+}
+
+impl OutputFlag {
+    pub fn is_json(&self) -> bool {
+        self.output == Format::Json
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// Makes an empty variable count as unset, as templates leave them, and `NODE_NAME` stand in for its longer form.
+pub(super) fn fit_to_environment(command: clap::Command) -> clap::Command {
+    let is_empty = |name: &std::ffi::OsStr| env::var_os(name).map(|value| value.is_empty());
+    command.mut_subcommands(fit_to_environment).mut_args(|arg| match arg.get_env() {
+        Some(name) if is_empty(name) == Some(false) => arg,
+        Some(name) if name == NODE_NAME && is_empty("NODE_NAME".as_ref()) == Some(false) => arg.env("NODE_NAME"),
+        Some(name) if is_empty(name) == Some(true) => arg.env(None),
+        _ => arg,
+    })
+}

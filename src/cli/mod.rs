@@ -1,0 +1,90 @@
+//! The command line. Each command is one file with its `Args` and its `run`.
+
+mod completions;
+pub mod flags;
+pub mod output;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+const EXIT_STATUS: &str = "Exit status: 0 yes, 1 no, 2 bad usage or configuration.";
+
+/// Keeps pods off a Kubernetes node until its network, storage, cloud controller and GPUs work.
+#[derive(Parser)]
+#[command(name = "nodegate", version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// The help of each is the doc comment on its `Args`.
+#[derive(Subcommand)]
+enum Command {
+    Completions(completions::Args),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Completions(args) => completions::run(args),
+        }
+    }
+}
+
+/// The whole command line, for manual pages and completions.
+pub fn command() -> clap::Command {
+    Cli::command()
+}
+
+pub fn main() -> ExitCode {
+    let matches = flags::fit_to_environment(command()).get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    cli.command.run().unwrap_or_else(|error| {
+        output::error(format_args!("{error:#}"));
+        if error.is::<BadUsage>() { ExitCode::from(BAD_USAGE) } else { ExitCode::FAILURE }
+    })
+}
+
+/// The exit status for bad usage or configuration.
+pub const BAD_USAGE: u8 = 2;
+
+/// An error that ends a command with status 2. Any other ends it with 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadUsage(pub String);
+
+/// The exit status that answers a command's question.
+pub fn answer(yes: bool) -> ExitCode {
+    if yes { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Runs a command's work on a single-threaded runtime.
+pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(work);
+    // A thread may be stuck on a hung mount for good.
+    runtime.shutdown_background();
+    result
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_clash() {
+        command().debug_assert();
+    }
+
+    #[test]
+    fn a_stuck_thread_does_not_hold_up_the_exit() {
+        let (_release, stuck) = std::sync::mpsc::channel::<()>();
+        let (started, has_started) = tokio::sync::oneshot::channel();
+        let work = async {
+            tokio::task::spawn_blocking(move || (started.send(()), stuck.recv()));
+            Ok(has_started.await?)
+        };
+        assert!(block_on(work).is_ok());
+    }
+}

@@ -1,0 +1,96 @@
+//! What commands print. Unlike `println!`, nothing here panics when the reader has gone, as `head` does.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::Context;
+use serde::Serialize;
+
+static CLOSED: AtomicBool = AtomicBool::new(false);
+
+/// Writes to standard output. A closed pipe is no error, so the exit status stays the command's answer.
+pub fn print(text: impl Display) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.to_string().as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+            CLOSED.store(true, Ordering::Relaxed);
+            Ok(())
+        }
+        written => written.context("can't write to standard output"),
+    }
+}
+
+pub fn line(text: impl Display) -> anyhow::Result<()> {
+    print(format_args!("{text}\n"))
+}
+
+pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
+    line(serde_json::to_string_pretty(value)?)
+}
+
+/// Whether a write has found that nobody reads any more, which ends a command that would go on for ever.
+pub fn is_closed() -> bool {
+    CLOSED.load(Ordering::Relaxed)
+}
+
+/// Writes a line to standard error.
+pub fn note(text: impl Display) {
+    // There is nowhere left to report a failure.
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+pub fn warning(text: impl Display) {
+    note(format_args!("{}: {}", Palette::stderr().paint(Style::Warning, "warning"), harmless(&text.to_string())));
+}
+
+pub fn error(text: impl Display) {
+    note(format_args!("{}: {}", Palette::stderr().paint(Style::Bad, "error"), harmless(&text.to_string())));
+}
+
+/// The text without anything that a terminal would obey, line breaks apart.
+pub fn harmless(text: &str) -> String {
+    text.replace(|c| c != '\n' && nodegate_probes::text::is_invisible(c), " ")
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Good,
+    Bad,
+    Warning,
+    Strong,
+    Faint,
+}
+
+/// Colours, where they are wanted. The default has none.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Palette {
+    pub coloured: bool,
+}
+
+impl Palette {
+    pub fn stdout() -> Self {
+        Self::of(&io::stdout())
+    }
+
+    pub fn stderr() -> Self {
+        Self::of(&io::stderr())
+    }
+
+    fn of(stream: &impl IsTerminal) -> Self {
+        let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Self { coloured: stream.is_terminal() && !refused }
+    }
+
+    pub fn paint(self, style: Style, text: impl Display) -> String {
+        let code = match style {
+            Style::Good => "32",
+            Style::Bad => "1;31",
+            Style::Warning => "1;33",
+            Style::Strong => "1",
+            Style::Faint => "2",
+        };
+        if self.coloured { format!("\x1b[{code}m{text}\x1b[0m") } else { text.to_string() }
+    }
+}
