@@ -1,0 +1,57 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Context, Kind, Needs, Outcome, Reason};
+
+const INITIALIZED: Reason = Reason::pass("Initialized", "The cloud controller has initialised the Node.");
+const UNINITIALIZED: Reason = Reason::fail("Uninitialized", "The Node still has the cloud controller's taint.");
+const NO_PROVIDER_ID: Reason = Reason::fail("NoProviderID", "The Node has neither that taint nor a provider ID.");
+
+const TAINT: &str = "node.cloudprovider.kubernetes.io/uninitialized";
+
+/// Passes when the cloud controller has initialised the Node: the taint
+/// `node.cloudprovider.kubernetes.io/uninitialized` is gone and `spec.providerID` is set. Woken by the Node's watch.
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CloudProvider {
+    /// Require `spec.providerID`. Without it, a kubelet that never asked for a cloud controller passes too.
+    #[serde(default = "yes")]
+    pub require_provider_id: bool,
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Kind for CloudProvider {
+    const NAME: &'static str = "cloud-provider";
+    const REASONS: &'static [Reason] = &[INITIALIZED, UNINITIALIZED, NO_PROVIDER_ID];
+
+    fn subject(&self) -> String {
+        "the cloud controller".into()
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { node: true, ..Needs::default() }
+    }
+
+    async fn check(&self, cx: &Context) -> Outcome {
+        let node = match cx.node() {
+            Ok(node) => node,
+            Err(outcome) => return outcome,
+        };
+        if node.taint_keys.iter().any(|key| key == TAINT) {
+            return UNINITIALIZED.because(format!(
+                "the Node still has the taint {TAINT}: is the cloud controller running, and does it know this machine?"
+            ));
+        }
+        match node.provider_id.as_deref().filter(|id| !id.is_empty()) {
+            Some(id) => INITIALIZED.because(format!("the Node is initialised as {id}")),
+            None if self.require_provider_id => NO_PROVIDER_ID.because(format!(
+                "the Node has neither spec.providerID nor the taint {TAINT}, so no cloud controller will initialise it: \
+                 the kubelet may lack --cloud-provider=external"
+            )),
+            None => INITIALIZED.because(format!("the Node doesn't have the taint {TAINT}")),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! One unary gRPC call on a connection of its own.
+
+use std::fmt;
+use std::sync::{Arc, Mutex, Weak};
+
+use bytes::{BufMut, Bytes};
+use http::{HeaderMap, Request, header};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::rt::Executor;
+use hyper_util::rt::TokioIo;
+use prost::Message;
+use tokio::task::JoinSet;
+
+use super::{Stream, USER_AGENT};
+use crate::context::lock;
+use crate::text;
+
+const REPLY_LIMIT: usize = 64 << 10;
+
+const CODES: &str = "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS \
+    PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE \
+    DATA_LOSS UNAUTHENTICATED";
+
+/// It displays as the rest of a sentence about the server.
+#[derive(Debug, PartialEq, Eq)]
+pub enum CallError {
+    /// The connection broke, or what came over it wasn't gRPC.
+    Protocol,
+    Status {
+        code: usize,
+        message: String,
+    },
+}
+
+impl fmt::Display for CallError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Status { code, message } = self else {
+            return f.write_str("gave no gRPC answer");
+        };
+        match CODES.split(' ').nth(*code) {
+            Some(name) => write!(f, "answered {name}")?,
+            None => write!(f, "answered with the status {code}")?,
+        }
+        if message.is_empty() { Ok(()) } else { write!(f, " ({message})") }
+    }
+}
+
+pub async fn call<Reply: Message + Default>(
+    stream: Stream,
+    authority: &str,
+    method: &str,
+    request: &impl Message,
+) -> Result<Reply, CallError> {
+    let mut frame = vec![0];
+    frame.put_u32(request.encoded_len() as u32);
+    frame.extend(request.encode_to_vec());
+    let (metadata, body) = exchange(stream, authority, method, frame).await.ok_or(CallError::Protocol)?;
+    status(&metadata)?;
+    unframe(&body).and_then(|message| Reply::decode(message).ok()).ok_or(CallError::Protocol)
+}
+
+/// The reply's trailers, or its headers where it has none, and its body.
+async fn exchange(stream: Stream, authority: &str, method: &str, frame: Vec<u8>) -> Option<(HeaderMap, Bytes)> {
+    let request = Request::post(format!("http://{authority}{method}"))
+        .header(header::CONTENT_TYPE, "application/grpc")
+        .header(header::TE, "trailers")
+        .header(header::USER_AGENT, USER_AGENT)
+        .body(Full::new(Bytes::from(frame)))
+        .ok()?;
+    let tasks = Arc::default();
+    let spawner = Spawner(Arc::downgrade(&tasks));
+    let (mut sender, connection) =
+        hyper::client::conn::http2::handshake(spawner.clone(), TokioIo::new(stream)).await.ok()?;
+    spawner.execute(async move { drop(connection.await) });
+    let (head, body) = sender.send_request(request).await.ok()?.into_parts();
+    let body = Limited::new(body, REPLY_LIMIT).collect().await.ok()?;
+    Some((body.trailers().cloned().unwrap_or(head.headers), body.to_bytes()))
+}
+
+/// Ends the connection's tasks with the call, so that a server that never answers holds nothing of the agent's.
+#[derive(Clone)]
+struct Spawner(Weak<Mutex<JoinSet<()>>>);
+
+impl<F: Future<Output = ()> + Send + 'static> Executor<F> for Spawner {
+    fn execute(&self, task: F) {
+        if let Some(tasks) = self.0.upgrade() {
+            lock(&tasks).spawn(task);
+        }
+    }
+}
+
+fn status(metadata: &HeaderMap) -> Result<(), CallError> {
+    let code = metadata.get("grpc-status").and_then(|code| code.to_str().ok()?.parse().ok());
+    match code.ok_or(CallError::Protocol)? {
+        0 => Ok(()),
+        code => {
+            let message = metadata.get("grpc-message").map(|text| super::percent_decode(text.as_bytes()));
+            let message = text::one_line(&String::from_utf8_lossy(&message.unwrap_or_default()), 300);
+            Err(CallError::Status { code, message })
+        }
+    }
+}
+
+/// The one uncompressed message that a unary reply is.
+fn unframe(body: &[u8]) -> Option<&[u8]> {
+    let ([compressed, length @ ..], message) = body.split_first_chunk::<5>()?;
+    (*compressed == 0 && u32::from_be_bytes(*length) as usize == message.len()).then_some(message)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn codes_have_their_names() {
+        let said = |code| CallError::Status { code, message: String::new() }.to_string();
+        assert_eq!(said(5), "answered NOT_FOUND");
+        assert_eq!(said(12), "answered UNIMPLEMENTED");
+        assert_eq!(said(16), "answered UNAUTHENTICATED");
+        assert_eq!(said(17), "answered with the status 17");
+    }
+
+    proptest! {
+        #[test]
+        fn only_a_whole_frame_is_read(message in any::<Vec<u8>>(), cut in any::<prop::sample::Index>()) {
+            let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
+            prop_assert_eq!(unframe(&frame), Some(&message[..]));
+            prop_assert_eq!(unframe(&frame[..cut.index(frame.len())]), None);
+        }
+    }
+}

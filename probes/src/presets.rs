@@ -1,0 +1,36 @@
+//! Probes for well-known components, as data. Adding one is one file in `presets/` and one row.
+
+/// The body of one probe's table. Keys that stand beside `preset` override its top-level keys.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Preset {
+    pub name: &'static str,
+    /// The comment on its first line.
+    pub summary: &'static str,
+    pub toml: &'static str,
+}
+
+macro_rules! presets {
+    ($($name:literal,)*) => {
+        &[$(Preset::new($name, include_str!(concat!("../presets/", $name, ".toml"))),)*]
+    };
+}
+
+pub static PRESETS: &[Preset] = presets![
+    // One row a line, by name.
+    "hetzner-csi",
+];
+
+pub fn find(name: &str) -> Option<&'static Preset> {
+    PRESETS.iter().find(|preset| preset.name == name)
+}
+
+impl Preset {
+    const fn new(name: &'static str, toml: &'static str) -> Self {
+        assert!(matches!(toml.as_bytes(), [b'#', b' ', ..]), "a preset starts with a comment that sums it up");
+        let mut end = 0;
+        while toml.as_bytes()[end] != b'\n' {
+            end += 1;
+        }
+        Self { name, summary: toml.split_at(end).0.split_at("# ".len()).1, toml }
+    }
+}

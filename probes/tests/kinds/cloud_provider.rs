@@ -1,0 +1,33 @@
+use nodegate_probes::cluster::{NodeSnapshot, Seen};
+
+use crate::support::{TestHost, expect, woken_to};
+
+fn node(tainted: bool, provider_id: Option<&str>) -> NodeSnapshot {
+    let taint = tainted.then(|| "node.cloudprovider.kubernetes.io/uninitialized".into());
+    NodeSnapshot { taint_keys: Vec::from_iter(taint), provider_id: provider_id.map(Into::into), ..Default::default() }
+}
+
+#[tokio::test]
+async fn it_needs_the_taint_gone_and_a_provider_id() {
+    let host = TestHost::new();
+    let mut probe = host.probe("cloud-provider", "");
+    expect(&mut probe, "Pending").await;
+    host.cluster.node.set(node(true, Some("hcloud://1")));
+    woken_to(&mut probe, "Uninitialized").await;
+    host.cluster.node.set(node(false, Some("")));
+    assert!(woken_to(&mut probe, "NoProviderID").await.message.contains("--cloud-provider=external"));
+    host.cluster.node.set(node(false, Some("hcloud://1")));
+    assert!(woken_to(&mut probe, "Initialized").await.passes());
+    host.cluster.node.set(Seen::Denied("may not watch nodes".into()));
+    woken_to(&mut probe, "AgentDenied").await;
+}
+
+#[tokio::test]
+async fn the_provider_id_can_be_waived_but_not_the_taint() {
+    let host = TestHost::new();
+    let mut probe = host.probe("cloud-provider", "require_provider_id = false");
+    host.cluster.node.set(node(true, None));
+    expect(&mut probe, "Uninitialized").await;
+    host.cluster.node.set(node(false, None));
+    woken_to(&mut probe, "Initialized").await;
+}
