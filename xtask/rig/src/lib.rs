@@ -1,1 +1,70 @@
+//! Real Kubernetes components on loopback, for the demo, the tests and the benchmarks.
+//!
+//! ```no_run
+//! use nodegate_rig::{Agent, ControlPlane, FakeHost, TestNode};
+//!
+//! # async fn example(nodegate: &str) {
+//! let cluster = ControlPlane::shared();
+//! let node = TestNode::new(cluster, "example").taint("readiness.k8s.io/cni:NoSchedule").register().await;
+//! let watcher = node.watch().await;
+//! let host = FakeHost::new();
+//! let config = "[probe.cni]\nkind = 'socket'\npath = '/run/cni.sock'";
+//! let _agent = Agent::new(nodegate, config).on(&node, &host).started();
+//!
+//! let _socket = host.listen("/run/cni.sock");
+//! watcher.wait_for("the socket is seen", |node| node.status("nodegate/cni") == Some("True")).await;
+//! assert!(watcher.history().await.iter().all(|node| node.has_taint("readiness.k8s.io/cni")));
+//! # }
+//! ```
+//!
+//! | for | use |
+//! |---|---|
+//! | an API server | [`ControlPlane::shared`]; [`ControlPlane::start`] to stop it, add a scheduler or change what is cluster-wide |
+//! | an outage | [`Proxy`] and [`Cluster::via`], or [`ControlPlane::stop_api_server`] |
+//! | credentials | [`Identity`], [`Cluster::kubeconfig`], [`Cluster::api_as`] |
+//! | any request | [`Cluster::api`] |
+//! | who asked for what | [`Cluster::requests`] |
+//! | a Node, and every version of it | [`TestNode`], [`NodeWatcher`], [`Snapshot`] |
+//! | a `--host-root` | [`FakeHost`] |
+//! | the built binary | [`Agent`] |
+//! | other programs | [`program`], [`Process`], [`Port`] |
+//! | anything that can't be watched | [`eventually`] |
+//!
+//! What a test may want to see fail returns a `Result`; everything else panics, saying why. Servers and watchers run
+//! on a thread of their own, so a test may block. No process outlives its handle, or the process that started it.
 
+mod agent;
+mod api;
+mod audit;
+mod background;
+mod cluster;
+mod control_plane;
+mod host;
+mod node;
+mod pki;
+mod port;
+mod process;
+mod programs;
+mod proxy;
+mod snapshot;
+mod socket;
+mod wait;
+mod watcher;
+
+pub use agent::Agent;
+pub use api::{Api, ApiError, Patch};
+pub use audit::Request;
+pub use cluster::{AGENTS_GROUP, Cluster, Identity};
+pub use control_plane::{ControlPlane, Options, SHARED_VARIABLE};
+pub use host::FakeHost;
+pub use node::{TestNode, unique_name};
+pub use pki::{Authority, Credentials};
+pub use port::Port;
+pub use process::Process;
+pub use programs::program;
+pub use proxy::Proxy;
+pub use rustix::process::Signal;
+pub use snapshot::Snapshot;
+pub use socket::{CsiDriver, Listening};
+pub use wait::{DEADLINE, eventually};
+pub use watcher::NodeWatcher;

@@ -1,0 +1,195 @@
+use std::ffi::{OsStr, OsString};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::{env, fs, thread};
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::cluster::Identity;
+use crate::host::{self, FakeHost};
+use crate::node::TestNode;
+use crate::port::Port;
+use crate::process::Process;
+use crate::wait::eventually;
+
+/// `nodegate run`, from a built binary. It is killed when this is dropped, and if the test failed its log is printed.
+pub struct Agent {
+    process: Option<Process>,
+    binary: PathBuf,
+    folder: TempDir,
+    flags: Vec<(String, OsString)>,
+    environment: Vec<(String, OsString)>,
+    port: Option<Port>,
+    runs: usize,
+}
+
+/// How it is started. Of the test's environment it gets only `PATH`.
+impl Agent {
+    /// An agent with this TOML as its configuration, not yet started.
+    pub fn new(binary: impl AsRef<Path>, config: &str) -> Self {
+        let folder = tempfile::Builder::new().prefix("nodegate-agent-").tempdir().expect("a folder is created");
+        let binary = binary.as_ref().to_owned();
+        let agent = Self { process: None, binary, folder, flags: vec![], environment: vec![], port: None, runs: 0 };
+        agent.write_config(config);
+        let path = agent.config_path();
+        agent.flag("--config", path).flag("--listen", "false")
+    }
+
+    /// On this Node and host, as `nodegate:NODE`.
+    #[must_use]
+    pub fn on(self, node: &TestNode, host: &FakeHost) -> Self {
+        self.kubeconfig(node.cluster().kubeconfig(&Identity::agent(node.name())))
+            .flag("--node-name", node.name())
+            .flag("--host-root", host.root())
+    }
+
+    #[must_use]
+    pub fn kubeconfig(self, path: impl AsRef<Path>) -> Self {
+        self.flag("--kubeconfig", path.as_ref())
+    }
+
+    /// Serves HTTP on a free port: see [`Self::address`].
+    #[must_use]
+    pub fn listening(mut self) -> Self {
+        let address = self.port.insert(Port::reserve()).address();
+        self.flag("--listen", address.to_string())
+    }
+
+    /// Sets or replaces a flag, such as `--taints`.
+    #[must_use]
+    pub fn flag(self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        let mut agent = self.without_flag(name);
+        agent.flags.push((name.to_owned(), value.as_ref().to_owned()));
+        agent
+    }
+
+    #[must_use]
+    pub fn without_flag(mut self, name: &str) -> Self {
+        self.flags.retain(|(flag, _)| flag != name);
+        self
+    }
+
+    #[must_use]
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.environment.push((name.to_owned(), value.as_ref().to_owned()));
+        self
+    }
+
+    #[must_use]
+    pub fn started(mut self) -> Self {
+        self.start();
+        self
+    }
+}
+
+/// What can be done to it.
+impl Agent {
+    /// Starts it, with a new log.
+    pub fn start(&mut self) {
+        assert!(!self.is_running(), "the agent runs already");
+        self.runs += 1;
+        let process = Process::spawn_logged(self.command("run"), &self.log_path(self.runs));
+        self.process = Some(process.expect("the agent starts"));
+    }
+
+    /// Ends it with SIGKILL.
+    pub fn kill(&mut self) {
+        self.process = None;
+    }
+
+    /// Ends it with SIGTERM.
+    pub async fn stop(&mut self) -> ExitStatus {
+        self.signal(Signal::TERM);
+        self.wait_for_exit().await
+    }
+
+    /// Kills it with SIGKILL and starts it again.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.start();
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        self.process().signal(signal);
+    }
+
+    pub async fn wait_for_exit(&mut self) -> ExitStatus {
+        eventually("the agent exits", async || self.process().exited()).await
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.process.as_mut().is_some_and(|process| process.exited().is_none())
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().expect("the agent was started").id()
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.as_ref().expect("the agent was made with `listening`").address()
+    }
+
+    pub fn config_path(&self) -> PathBuf {
+        self.folder.path().join("etc/config.toml")
+    }
+
+    /// Replaces the configuration file in one step.
+    pub fn write_config(&self, config: &str) {
+        host::replace(&self.config_path(), config.as_bytes(), 0o644);
+    }
+
+    /// Replaces a file in the `conf.d` beside it.
+    pub fn write_drop_in(&self, name: &str, content: &str) {
+        host::replace(&self.config_path().with_file_name("conf.d").join(name), content.as_bytes(), 0o644);
+    }
+
+    /// Standard output and error since it was last started.
+    pub fn log(&self) -> String {
+        self.log_of(self.runs)
+    }
+
+    /// Waits until [`Self::log`] has a line with this text, and returns the line.
+    pub async fn wait_for_log(&self, text: &str) -> String {
+        let find =
+            async || self.log().split_inclusive('\n').find(|l| l.ends_with('\n') && l.contains(text)).map(Into::into);
+        eventually(&format!("the agent logs {text:?}"), find).await
+    }
+
+    /// Another subcommand, such as `check`, with the same flags and environment.
+    pub fn command(&self, subcommand: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.arg(subcommand).stdin(Stdio::null()).env_clear();
+        command.envs(env::var_os("PATH").map(|path| ("PATH", path))).envs(self.environment.iter().cloned());
+        for (name, value) in self.flags.iter().filter(|(name, _)| subcommand == "run" || name != "--listen") {
+            command.arg(name).arg(value);
+        }
+        command
+    }
+
+    fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the agent was started")
+    }
+
+    fn log_path(&self, run: usize) -> PathBuf {
+        self.folder.path().join(format!("run-{run}.log"))
+    }
+
+    fn log_of(&self, run: usize) -> String {
+        String::from_utf8_lossy(&fs::read(self.log_path(run)).unwrap_or_default()).into_owned()
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            for run in 1..=self.runs {
+                eprintln!("--- the agent's log, run {run} ---\n{}", self.log_of(run));
+            }
+            if let Some(status) = self.process.as_mut().and_then(Process::exited) {
+                eprintln!("--- the agent had ended: {status} ---");
+            }
+        }
+    }
+}

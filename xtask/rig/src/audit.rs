@@ -1,0 +1,68 @@
+//! The API server's own record of who asked for what.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::cluster::ADMIN;
+
+pub(crate) const LOG: &str = "audit.log";
+
+/// One request. `verb` is as RBAC has it: `get`, `list`, `watch`, `create`, `patch`…
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub verb: String,
+    pub resource: String,
+    /// Empty if there is none.
+    pub subresource: String,
+    pub uri: String,
+    pub user_agent: String,
+    pub code: u16,
+    pub received: jiff::Timestamp,
+}
+
+impl Request {
+    /// Whether this is, say, a `patch` of `nodes/status`.
+    pub fn is(&self, verb: &str, resource: &str) -> bool {
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        self.verb == verb && self.resource == resource && self.subresource == subresource
+    }
+
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+    }
+}
+
+pub(crate) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [{"level": "None", "users": [ADMIN, "system:apiserver"]}, {"level": "Metadata"}],
+    })
+}
+
+pub(crate) fn requests(log: &Path, user: &str) -> Vec<Request> {
+    let log = fs::read(log).expect("this control plane keeps an audit log");
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let mut seen = HashSet::new();
+    String::from_utf8_lossy(&log)
+        .lines()
+        .filter(|line| line.contains(user))
+        // The last line may be half written.
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        // A watch is logged when it starts and when it ends.
+        .filter(|entry| entry["user"]["username"] == user && seen.insert(text(&entry["auditID"])))
+        .map(|entry| Request {
+            verb: text(&entry["verb"]),
+            resource: text(&entry["objectRef"]["resource"]),
+            subresource: text(&entry["objectRef"]["subresource"]),
+            uri: text(&entry["requestURI"]),
+            user_agent: text(&entry["userAgent"]),
+            code: entry["responseStatus"]["code"].as_u64().and_then(|code| code.try_into().ok()).unwrap_or(0),
+            received: text(&entry["requestReceivedTimestamp"]).parse().expect("an audit entry has a time"),
+        })
+        .collect()
+}

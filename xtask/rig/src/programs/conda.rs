@@ -1,0 +1,59 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+
+use super::{HELM_VERSION, KUBERNETES_VERSION, is_executable, on_path, run};
+
+/// Written last: an environment can't be built elsewhere and moved into place.
+const COMPLETE: &str = ".complete";
+
+pub(super) fn installer() -> Option<PathBuf> {
+    ["micromamba", "mamba", "conda"].into_iter().find_map(on_path)
+}
+
+pub(super) struct Package {
+    name: &'static str,
+    version: &'static str,
+}
+
+impl Package {
+    pub(super) fn of(program: &str) -> Result<Self> {
+        let (name, version) = match program {
+            "etcd" => ("etcd", "3.4.16"),
+            "helm" => ("kubernetes-helm", HELM_VERSION),
+            "kubectl" => ("kubernetes-client", KUBERNETES_VERSION),
+            "kube-apiserver" | "kube-controller-manager" | "kube-proxy" | "kube-scheduler" | "kubeadm" | "kubelet" => {
+                ("kubernetes-server", KUBERNETES_VERSION)
+            }
+            _ => bail!("{program} is not on PATH, and is no program that the rig can install"),
+        };
+        Ok(Self { name, version })
+    }
+
+    pub(super) fn installed(&self, cache: &Path, program: &str) -> Option<PathBuf> {
+        let prefix = self.prefix(cache);
+        Some(prefix.join("bin").join(program)).filter(|file| prefix.join(COMPLETE).exists() && is_executable(file))
+    }
+
+    pub(super) fn install(&self, installer: &Path, cache: &Path, program: &str) -> Result<PathBuf> {
+        let prefix = self.prefix(cache);
+        eprintln!("Installing {} {} from conda-forge into {}", self.name, self.version, prefix.display());
+        if prefix.exists() {
+            fs::remove_dir_all(&prefix)?;
+        }
+        let mut command = Command::new(installer);
+        command.args(["create", "--yes", "--override-channels", "-c", "conda-forge", "--prefix"]).arg(&prefix);
+        command.arg(format!("{}={}", self.name, self.version));
+        // The installer's own package cache may belong to another user.
+        command.env("CONDA_PKGS_DIRS", cache.join("packages"));
+        run(command)?;
+        fs::write(prefix.join(COMPLETE), "")?;
+        self.installed(cache, program).with_context(|| format!("{} has no {program}", self.name))
+    }
+
+    fn prefix(&self, cache: &Path) -> PathBuf {
+        cache.join(format!("conda-{}-{}", self.name, self.version))
+    }
+}

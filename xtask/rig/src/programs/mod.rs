@@ -1,0 +1,84 @@
+//! Finds Kubernetes' programs, or installs them in the user's cache.
+
+mod conda;
+mod release;
+
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{self, Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::Process;
+use release::Release;
+
+const KUBERNETES_VERSION: &str = "1.34.3";
+const HELM_VERSION: &str = "4.2.0";
+
+/// The path of `etcd`, `helm`, `kubectl`, `kubelet`, `kubeadm` or a `kube-*` server.
+///
+/// It is taken from `KUBEBUILDER_ASSETS`, `PATH` or the cache; else installed from conda-forge; else downloaded from
+/// its project's release.
+pub fn program(name: &str) -> Result<PathBuf> {
+    let assets = env::var_os("KUBEBUILDER_ASSETS").map(|folder| Path::new(&folder).join(name));
+    if let Some(found) = assets.filter(|file| is_executable(file)).or_else(|| on_path(name)) {
+        return Ok(path::absolute(found)?);
+    }
+    let cache = cache_folder()?;
+    let (package, release) = (conda::Package::of(name)?, Release::of(name));
+    let cached = || package.installed(&cache, name).or_else(|| release.installed(&cache));
+    if let Some(found) = cached() {
+        return Ok(found);
+    }
+    let _lock = lock(&cache)?;
+    if let Some(found) = cached() {
+        return Ok(found);
+    }
+    if let Some(installer) = conda::installer() {
+        match package.install(&installer, &cache, name) {
+            Ok(installed) => return Ok(installed),
+            Err(error) => eprintln!("conda-forge did not provide {name}: {error:#}"),
+        }
+    }
+    release.install(&cache).with_context(|| {
+        format!(
+            "can't get {name}: put it on PATH or in the folder that KUBEBUILDER_ASSETS names, or install micromamba"
+        )
+    })
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let base = base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set HOME or XDG_CACHE_HOME")?;
+    Ok(base.join("nodegate"))
+}
+
+/// Held until the file is closed.
+fn lock(cache: &Path) -> Result<File> {
+    let file = fs::create_dir_all(cache).and_then(|()| File::create(cache.join("lock")));
+    let file = file.with_context(|| format!("can't write to {}", cache.display()))?;
+    if file.try_lock().is_err() {
+        eprintln!("Waiting for another installation into {}", cache.display());
+        file.lock()?;
+    }
+    Ok(file)
+}
+
+fn on_path(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(name)).find(|file| is_executable(file))
+}
+
+fn is_executable(file: &Path) -> bool {
+    fs::metadata(file).is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+/// Runs an installer to its end, with its progress on standard error.
+fn run(mut command: Command) -> Result<()> {
+    let name = PathBuf::from(command.get_program());
+    command.stdin(Stdio::null()).stdout(io::stderr());
+    let status = Process::spawn(command)?.wait();
+    ensure!(status.success(), "{} failed ({status})", name.display());
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! A project's own release download, checked against the checksum that is published beside it.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use ring::digest::{SHA256, digest};
+
+use super::{HELM_VERSION, KUBERNETES_VERSION, is_executable, on_path, run};
+
+const ETCD_VERSION: &str = "3.6.4";
+
+pub(super) struct Release {
+    program: String,
+    version: &'static str,
+    /// The URL of the folder that holds `file` and `checksums`.
+    folder: String,
+    file: String,
+    checksums: String,
+    /// The program's path inside `file`, if that is a tarball.
+    member: Option<String>,
+}
+
+impl Release {
+    pub(super) fn of(program: &str) -> Self {
+        let architecture = match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            "powerpc64" => "ppc64le",
+            other => other,
+        };
+        let program = program.to_owned();
+        match program.as_str() {
+            "etcd" => {
+                let name = format!("etcd-v{ETCD_VERSION}-linux-{architecture}");
+                Self {
+                    program,
+                    version: ETCD_VERSION,
+                    folder: format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD_VERSION}"),
+                    file: format!("{name}.tar.gz"),
+                    checksums: "SHA256SUMS".into(),
+                    member: Some(format!("{name}/etcd")),
+                }
+            }
+            "helm" => {
+                let file = format!("helm-v{HELM_VERSION}-linux-{architecture}.tar.gz");
+                Self {
+                    program,
+                    version: HELM_VERSION,
+                    folder: "https://get.helm.sh".into(),
+                    checksums: format!("{file}.sha256sum"),
+                    file,
+                    member: Some(format!("linux-{architecture}/helm")),
+                }
+            }
+            _ => Self {
+                version: KUBERNETES_VERSION,
+                folder: format!("https://dl.k8s.io/release/v{KUBERNETES_VERSION}/bin/linux/{architecture}"),
+                file: program.clone(),
+                checksums: format!("{program}.sha256"),
+                member: None,
+                program,
+            },
+        }
+    }
+
+    pub(super) fn installed(&self, cache: &Path) -> Option<PathBuf> {
+        Some(self.path(cache)).filter(|file| is_executable(file))
+    }
+
+    pub(super) fn install(&self, cache: &Path) -> Result<PathBuf> {
+        eprintln!("Downloading {}/{} into {}", self.folder, self.file, cache.display());
+        let work = tempfile::tempdir_in(cache)?;
+        let checksums = fs::read_to_string(self.download(&self.checksums, work.path())?)?;
+        let expected = checksum_of(&self.file, &checksums)
+            .with_context(|| format!("{} has no checksum for {}", self.checksums, self.file))?;
+        let mut file = self.download(&self.file, work.path())?;
+        let actual = sha256(&fs::read(&file)?);
+        ensure!(
+            actual.eq_ignore_ascii_case(expected),
+            "{} has SHA-256 {actual}, not the published {expected}",
+            self.file
+        );
+        if let Some(member) = &self.member {
+            let mut tar = Command::new("tar");
+            tar.arg("-xzf").arg(&file).arg("--no-same-owner").arg("-C").arg(work.path()).arg(member);
+            run(tar)?;
+            file = work.path().join(member);
+        }
+        let path = self.path(cache);
+        fs::set_permissions(&file, Permissions::from_mode(0o755))?;
+        fs::create_dir_all(path.parent().unwrap_or(cache))?;
+        fs::rename(file, &path)?;
+        Ok(path)
+    }
+
+    fn download(&self, name: &str, into: &Path) -> Result<PathBuf> {
+        let (url, file) = (format!("{}/{name}", self.folder), into.join(name));
+        let (tool, flags): (_, &[&str]) = match (on_path("curl"), on_path("wget")) {
+            (Some(curl), _) => {
+                (curl, &["--fail", "--location", "--connect-timeout", "30", "--progress-bar", "--output"])
+            }
+            (None, Some(wget)) => (wget, &["--timeout=30", "--tries=2", "-O"]),
+            (None, None) => bail!("neither curl nor wget is installed"),
+        };
+        let mut command = Command::new(tool);
+        command.args(flags).arg(&file).arg(&url);
+        run(command).with_context(|| format!("can't download {url}"))?;
+        Ok(file)
+    }
+
+    fn path(&self, cache: &Path) -> PathBuf {
+        cache.join(format!("release-{}-{}", self.program, self.version)).join(&self.program)
+    }
+}
+
+/// Reads `sha256sum`'s output, or a bare checksum.
+fn checksum_of<'a>(file: &str, checksums: &'a str) -> Option<&'a str> {
+    checksums.lines().find_map(|line| {
+        let mut words = line.split_whitespace();
+        let checksum = words.next().filter(|word| word.len() == 64)?;
+        words.next().is_none_or(|name| name.trim_start_matches('*') == file).then_some(checksum)
+    })
+}
+
+fn sha256(content: &[u8]) -> String {
+    digest(&SHA256, content).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,3 @@
+//! The rig keeps its promises: every other test trusts them.
+
+mod cluster;
