@@ -1,0 +1,5 @@
+//! The built binary against a real API server, one module a behaviour.
+
+mod api_identities;
+mod api_writes;
+mod support;
