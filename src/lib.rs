@@ -4,4 +4,6 @@
 
 pub mod cli;
 pub mod config;
+pub mod engine;
 pub mod node;
+pub mod state;

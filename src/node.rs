@@ -55,7 +55,7 @@ fn lenient<'de, D: serde::Deserializer<'de>, T: FromStr>(deserializer: D) -> Res
     Ok(Option::<String>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ConditionStatus {
     True,
     False,
@@ -104,6 +104,11 @@ impl Taint {
     /// A taint is identified by its key and effect.
     pub fn is(&self, other: &Self) -> bool {
         self.key == other.key && self.effect == other.effect
+    }
+
+    /// `key:Effect`, as the state annotation lists what it owns.
+    pub fn id(&self) -> String {
+        format!("{}:{:?}", self.key, self.effect)
     }
 }
 

@@ -1,0 +1,80 @@
+//! What the agent knows, as its HTTP endpoints and `nodegate status` show it. The JSON is a public format.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Enforcement, Mode};
+use crate::node::ConditionStatus;
+use crate::state::{Await, GateState};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub agent: String,
+    /// The Node's name, once it has been found.
+    pub node: Option<String>,
+    /// Whether the API server answers.
+    pub connected: bool,
+    /// A newer process of the same name has taken over, so this one writes nothing.
+    pub superseded: bool,
+    /// The Node is known, and this process hasn't closed, and isn't about to close, a node that it found open.
+    /// A rolling update waits for it.
+    pub safe_to_roll: bool,
+    pub config_hash: String,
+    /// Why the last reload failed, until one succeeds.
+    pub config_error: Option<String>,
+    pub reload_failures: u64,
+    pub heartbeat_seconds: f64,
+    /// `None` until a write has succeeded.
+    pub last_write_age_seconds: Option<f64>,
+    /// The last failed write, until one succeeds and none is being refused.
+    pub last_error: Option<String>,
+    pub probes: Vec<ProbeStatus>,
+    pub gates: Vec<GateStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ProbeStatus {
+    pub name: String,
+    pub kind: String,
+    pub condition: Option<String>,
+    /// Its `node_selector` doesn't select this node, so it counts for nothing.
+    pub skipped: bool,
+    pub passing: bool,
+    /// As on the Node, where `polarity` may swap True and False.
+    pub status: ConditionStatus,
+    pub reason: String,
+    pub message: String,
+    pub since: Option<Timestamp>,
+    /// From the boot to the first pass that this process saw.
+    pub first_pass_seconds: Option<f64>,
+    /// Changes between passing, failing and not knowing.
+    pub transitions: u64,
+    pub attempts: u64,
+    pub last_attempt_seconds: Option<f64>,
+    pub total_attempt_seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GateStatus {
+    pub name: String,
+    pub taint: String,
+    pub mode: Mode,
+    pub taints: Enforcement,
+    /// Its `node_selector` doesn't select this node. It is then open.
+    pub skipped: bool,
+    /// As decided, even if the taint hasn't followed yet. Without a Node: whether its requirements hold.
+    pub open: bool,
+    /// `None` while there is no Node, and while a new continuous gate on a working node waits for its verdict.
+    pub state: Option<GateState>,
+    pub since: Option<Timestamp>,
+    /// How long it has been closed in this boot, if it is.
+    pub closed_seconds: Option<f64>,
+    /// From the boot to its first opening, if that was by its requirements and is known.
+    pub boot_to_open_seconds: Option<f64>,
+    /// It has been closed for longer than its `timeout`.
+    pub overdue: bool,
+    /// Recorded changes between open and closed.
+    pub transitions: u64,
+    pub awaits: Vec<Await>,
+    pub error: Option<String>,
+}

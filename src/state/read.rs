@@ -1,0 +1,105 @@
+//! Reading the annotation, which anyone may have edited.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{KEY_PREFIX, Owned, State, VERSION};
+use crate::node::Node;
+
+/// What one agent's annotation holds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stored {
+    /// There is none, or it describes another Node.
+    Nothing,
+    Valid(Box<State>),
+    /// It is damaged or from a newer release. Only what it owns is taken from it, as far as that can be made out.
+    Unreadable {
+        why: String,
+        owns: Owned,
+    },
+}
+
+impl Stored {
+    pub fn owns(&self) -> Option<&Owned> {
+        match self {
+            Self::Nothing => None,
+            Self::Valid(state) => Some(&state.owns),
+            Self::Unreadable { owns, .. } => Some(owns),
+        }
+    }
+}
+
+pub fn read(node: &Node, agent: &str) -> Stored {
+    node.annotations.get(&super::key(agent)).map_or(Stored::Nothing, |text| parse(text, &node.uid))
+}
+
+/// The names of the agents that have an annotation on this Node.
+pub fn agents(node: &Node) -> impl Iterator<Item = &str> {
+    node.annotations.keys().filter_map(|key| key.strip_prefix(KEY_PREFIX))
+}
+
+fn parse(text: &str, uid: &str) -> Stored {
+    let error = match serde_json::from_str::<State>(text) {
+        Ok(state) if state.uid != uid => return Stored::Nothing,
+        // A serial that no count of writes can reach would never be overtaken.
+        Ok(state) if state.version == VERSION && state.serial < 1 << 53 => return Stored::Valid(Box::new(state)),
+        Ok(_) => "its version or serial is impossible".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    let loose: Value = serde_json::from_str(text).unwrap_or_default();
+    if loose["uid"].as_str().is_some_and(|other| other != uid) {
+        return Stored::Nothing;
+    }
+    let why = match loose["v"].as_u64() {
+        Some(version) if version > VERSION.into() => format!("it has version {version}, from a newer release"),
+        _ => format!("it is damaged: {}", nodegate_probes::text::one_line(&error, 120)),
+    };
+    // Without the UID, nothing shows that it is about this Node.
+    let names = |list: &str| -> BTreeSet<String> {
+        let items = loose["owns"][list].as_array().filter(|_| loose["uid"] == uid).into_iter().flatten();
+        items.filter_map(|item| Some(item.as_str()?.to_owned())).collect()
+    };
+    Stored::Unreadable { why, owns: Owned { conditions: names("conditions"), taints: names("taints") } }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Written by the first release. It must never be edited.
+    const VERSION_1: &str = include_str!("../../tests/fixtures/state-v1.json");
+    const UID: &str = "5b0c1f7e-3a52-4c0e-9d57-6f1e2a8b4c33";
+
+    #[test]
+    fn version_1_is_read_whole() {
+        let Stored::Valid(state) = parse(VERSION_1, UID) else { panic!("{:?}", parse(VERSION_1, UID)) };
+        let json = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+        assert_eq!(json(&state.to_json()), json(VERSION_1));
+    }
+
+    #[test]
+    fn another_nodes_annotation_is_ignored() {
+        assert_eq!(parse(VERSION_1, "other"), Stored::Nothing);
+        assert_eq!(parse(&VERSION_1.replace("\"probes\": {", "\"probes\": {\"x\": 1,"), "other"), Stored::Nothing);
+    }
+
+    #[test]
+    fn a_newer_version_gives_up_only_what_it_owns() {
+        let Stored::Unreadable { why, owns } = parse(&VERSION_1.replace("\"v\": 1", "\"v\": 2"), UID) else { panic!() };
+        assert!(why.contains("version 2"), "{why}");
+        assert_eq!(Some(&owns), parse(VERSION_1, UID).owns());
+    }
+
+    proptest! {
+        #[test]
+        fn damage_never_invents_an_owned_thing(at in 0..VERSION_1.len(), cut in 0usize..200, junk in "[\\[\\]{}\",:0-9a-z]{0,4}") {
+            let text = format!("{}{junk}{}", &VERSION_1[..at], &VERSION_1[(at + cut).min(VERSION_1.len())..]);
+            for owned in parse(&text, UID).owns().into_iter().flat_map(|owns| owns.conditions.iter().chain(&owns.taints)) {
+                prop_assert!(text.contains(owned.as_str()));
+            }
+        }
+    }
+}

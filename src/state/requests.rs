@@ -1,0 +1,53 @@
+//! The annotations through which an operator speaks to the agent.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::State;
+use crate::node::Node;
+
+pub const BYPASS_KEY: &str = "nodegate/bypass";
+pub const RESET_KEY: &str = "nodegate/reset";
+
+/// Whether the Node's bypass annotation names this gate, or all.
+pub fn bypasses(node: &Node, gate: &str) -> bool {
+    node.annotations
+        .get(BYPASS_KEY)
+        .is_some_and(|names| names.split(',').any(|name| ["*", gate].contains(&name.trim())))
+}
+
+/// Requests to forget. The agent answers one by putting its number in the probe's record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Resets {
+    /// They hold for this boot only, so that an old one can't wipe out a later boot's fault.
+    boot: String,
+    /// By `agent/probe`.
+    requests: BTreeMap<String, u64>,
+}
+
+impl Resets {
+    pub fn read(node: &Node) -> Self {
+        node.annotations.get(RESET_KEY).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// The request for a probe. One for an `all` or `any` probe covers those written inside it.
+    pub fn get(&self, boot: &str, agent: &str, probe: &str) -> Option<u64> {
+        let named = probe.split('[').next().unwrap_or(probe);
+        self.requests.get(&format!("{agent}/{named}")).copied().filter(|_| self.boot == boot)
+    }
+
+    /// Adds a request to the agent whose annotation is `state`, and returns its number.
+    pub fn add(&mut self, state: &State, agent: &str, probe: &str) -> u64 {
+        if self.boot != state.boot {
+            *self = Self { boot: state.boot.clone(), requests: BTreeMap::new() };
+        }
+        let number = self.requests.entry(format!("{agent}/{probe}")).or_default();
+        *number = state.serial.max(number.saturating_add(1));
+        *number
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+}

@@ -1,0 +1,38 @@
+//! Whether a configuration's records fit on a Node.
+
+use super::MOST_AWAITS;
+use crate::config::{Config, Requirement};
+
+/// A Node's annotations may take 256 KiB together. The rest is left to other writers.
+pub const SIZE_BUDGET: usize = 240 * 1024;
+
+// The JSON around the names, with the longest reasons and numbers.
+const HEADER: usize = 1024;
+const PROBE: usize = 72;
+const PASSED: usize = 14;
+const MEMO: usize = 240;
+const GATE: usize = 176;
+const AWAIT: usize = 72;
+
+/// How large this configuration's annotation can become. Error texts are left out when there is no room for them.
+pub fn largest_size(config: &Config) -> usize {
+    let condition = |probe: &crate::config::ProbeConfig| probe.condition.as_ref().map_or(0, |name| name.len() + 3);
+    let probes = config.probes.iter().map(|probe| {
+        let memo = probe.check().is_some_and(|check| check.kind().remembers);
+        PROBE
+            + probe.name.len()
+            + condition(probe)
+            + PASSED * usize::from(!probe.after.is_empty())
+            + MEMO * usize::from(memo)
+    });
+    let longest_probe = config.probes.iter().map(|probe| 2 * probe.name.len() + condition(probe)).max().unwrap_or(0);
+    let gates = config.gates.iter().map(|gate| {
+        let longest = gate.require.iter().map(|requirement| match requirement {
+            Requirement::Probe(_) => longest_probe,
+            Requirement::Condition(required) => required.condition.len(),
+        });
+        let awaits = gate.require.len().min(MOST_AWAITS) * (AWAIT + longest.max().unwrap_or(0));
+        GATE + gate.name.len() + 2 * gate.taint.to_string().len() + awaits
+    });
+    HEADER + probes.chain(gates).sum::<usize>()
+}
