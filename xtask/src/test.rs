@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use nodegate_rig::{ControlPlane, Process, SHARED_VARIABLE};
+use nodegate_rig::{ControlPlane, Process, SHARED_VARIABLE, Signal};
 
 use crate::cargo::cargo;
 
@@ -56,5 +56,5 @@ pub async fn run(Args { args }: Args) -> Result<()> {
 }
 
 fn succeeds(command: Command) -> Result<bool> {
-    Ok(Process::spawn(command)?.wait().success())
+    Ok(Process::spawn_with_last_signal(command, Signal::TERM)?.wait().success())
 }

@@ -25,13 +25,18 @@ static SPAWNER: LazyLock<mpsc::Sender<(Command, mpsc::Sender<io::Result<Child>>)
 pub struct Process(Child);
 
 impl Process {
-    pub fn spawn(mut command: Command) -> Result<Self> {
+    pub fn spawn(command: Command) -> Result<Self> {
+        Self::spawn_with_last_signal(command, Signal::KILL)
+    }
+
+    /// For a program that must end children of its own when this process dies.
+    pub fn spawn_with_last_signal(mut command: Command, signal: Signal) -> Result<Self> {
         let program = PathBuf::from(command.get_program());
         let parent = getpid();
         // SAFETY: the closure makes two system calls and allocates nothing.
         unsafe {
             command.pre_exec(move || {
-                set_parent_process_death_signal(Some(Signal::KILL))?;
+                set_parent_process_death_signal(Some(signal))?;
                 // The parent may have died before the signal was asked for.
                 if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
             });

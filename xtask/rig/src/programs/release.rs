@@ -107,6 +107,9 @@ impl Release {
         };
         let mut command = Command::new(tool);
         command.args(flags).arg(&file).arg(&url);
+        if cfg!(test) {
+            command.env("no_proxy", "127.0.0.1");
+        }
         run(command).with_context(|| format!("can't download {url}"))?;
         Ok(file)
     }
@@ -127,4 +130,73 @@ fn checksum_of<'a>(file: &str, checksums: &'a str) -> Option<&'a str> {
 
 fn sha256(content: &[u8]) -> String {
     digest(&SHA256, content).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::thread;
+
+    use super::*;
+
+    /// Installs `program` from a loopback server that has its file and this checksum file.
+    fn install(program: &str, file: Vec<u8>, checksums: impl Fn(&str) -> String) -> (Result<Vec<u8>>, bool) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let release = Release { folder: format!("http://{}", listener.local_addr().unwrap()), ..Release::of(program) };
+        let files = [(release.checksums.clone(), checksums(&release.file).into_bytes()), (release.file.clone(), file)];
+        thread::spawn(move || {
+            for ((name, content), stream) in files.into_iter().zip(listener.incoming()) {
+                let mut stream = stream.unwrap();
+                let head: Vec<_> =
+                    BufReader::new(&stream).lines().map(Result::unwrap).take_while(|l| !l.is_empty()).collect();
+                assert_eq!(head[0], format!("GET /{name} HTTP/1.1"));
+                write!(stream, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", content.len()).unwrap();
+                stream.write_all(&content).unwrap();
+            }
+        });
+        let cache = tempfile::tempdir().unwrap();
+        let content = release.install(cache.path()).map(|path| fs::read(path).unwrap());
+        (content, release.installed(cache.path()).is_some())
+    }
+
+    /// The example of FIPS 180.
+    const SHA256_OF_ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+    #[test]
+    fn a_download_is_kept_only_if_it_has_the_published_checksum() {
+        let Some(_) = nodegate_skip::program("curl") else { return };
+        let (content, cached) = install("kube-apiserver", "abc".into(), |_| SHA256_OF_ABC.into());
+        assert_eq!((content.unwrap(), cached), ("abc".into(), true));
+
+        let (content, cached) = install("kube-apiserver", "abd".into(), |_| SHA256_OF_ABC.into());
+        assert!(content.unwrap_err().to_string().contains("not the published") && !cached);
+        let (content, cached) = install("kube-apiserver", "abc".into(), |_| format!("{SHA256_OF_ABC}  other"));
+        assert!(content.unwrap_err().to_string().contains("has no checksum") && !cached);
+    }
+
+    #[test]
+    fn a_program_is_taken_out_of_its_tarball() {
+        let Some(_) = nodegate_skip::program("curl") else { return };
+        for program in ["etcd", "helm"] {
+            let (folder, member) = (tempfile::tempdir().unwrap(), Release::of(program).member.unwrap());
+            crate::host::replace(&folder.path().join(&member), b"the program", 0o644);
+            let tarball = Command::new("tar").args(["-cz", &member]).current_dir(&folder).output().unwrap().stdout;
+            let checksum = sha256(&tarball);
+            let (content, _) =
+                install(program, tarball, |file| format!("{SHA256_OF_ABC}  other\n{checksum}  {file}\n"));
+            assert_eq!(content.unwrap(), b"the program");
+        }
+    }
+
+    #[test]
+    fn no_checksum_is_taken_from_another_files_line() {
+        let (ours, theirs) = ("1".repeat(64), "2".repeat(64));
+        let lines = [format!("{ours} *a"), format!("{theirs}  ab"), format!("{theirs} b a"), "é a".into(), " ".into()];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let text: Vec<_> = (0..random.usize(..5)).map(|_| lines[random.usize(..lines.len())].as_str()).collect();
+            assert_eq!(checksum_of("a", &text.join("\n")), text.contains(&lines[0].as_str()).then_some(ours.as_str()));
+        }
+    }
 }

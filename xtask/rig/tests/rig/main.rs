@@ -1,3 +1,6 @@
 //! The rig keeps its promises: every other test trusts them.
 
 mod cluster;
+mod control_plane;
+mod processes;
+mod sockets;
