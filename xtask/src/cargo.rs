@@ -1,8 +1,11 @@
 //! Runs cargo from inside `cargo xtask`.
 
 use std::env;
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 pub fn workspace_root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask is inside the workspace")
@@ -19,4 +22,24 @@ pub fn cargo() -> Command {
         }
     }
     command
+}
+
+/// Builds the agent as the tests do, and returns its path.
+pub fn debug_agent() -> Result<PathBuf> {
+    // Asking for examples turns on the dev-dependencies' features, so that this build and the tests' are one.
+    built_agent(&["--workspace", "--examples"])
+}
+
+/// Builds the `nodegate` binary with these flags, and returns its path.
+pub fn built_agent(flags: &[&str]) -> Result<PathBuf> {
+    let mut build = cargo();
+    build.args(["build", "--locked", "--bin=nodegate", "--message-format=json-render-diagnostics"]).args(flags);
+    let output = build.stderr(Stdio::inherit()).output().context("can't run cargo")?;
+    ensure!(output.status.success(), "nodegate can't be built");
+    String::from_utf8_lossy(&output.stdout)
+        .lines()
+        .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+        .filter(|message| message["target"]["name"] == "nodegate")
+        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .context("cargo did not say where the binary is")
 }

@@ -1,6 +1,7 @@
 //! `cargo xtask`: the project's own commands.
 
 mod cargo;
+mod demo;
 mod test;
 
 use std::process::ExitCode;
@@ -10,6 +11,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Show a pod waiting for a new node's cloud controller, network and storage
+    Demo(demo::Args),
     /// Run all tests, against a real API server
     Test(test::Args),
 }
@@ -17,6 +20,7 @@ enum Task {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Demo(args) => demo::run(args).await,
         Task::Test(args) => test::run(args).await,
     };
     match outcome {
