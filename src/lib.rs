@@ -6,4 +6,5 @@ pub mod cli;
 pub mod config;
 pub mod engine;
 pub mod node;
+pub mod reaper;
 pub mod state;

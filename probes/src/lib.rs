@@ -5,16 +5,20 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used))]
 
+pub mod child;
 pub mod cluster;
 mod context;
 pub mod host;
+pub mod kernel_log;
 mod kind;
 pub mod kinds;
 mod net;
 mod outcome;
 pub mod presets;
 mod probe;
+mod procfs;
 pub mod selector;
+pub mod systemd;
 pub mod text;
 mod unix;
 pub mod values;

@@ -1,6 +1,7 @@
 //! The host's file system and boot, wherever its root is mounted. Every path is resolved inside that root.
 
 mod files;
+mod init;
 mod inotify;
 mod walk;
 
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use files::Files;
+pub(crate) use init::same_file;
 pub use inotify::{Inotify, PathWatch};
 pub use rustix::fs::OFlags;
 use rustix::fs::{Mode, ResolveFlags};

@@ -1,0 +1,161 @@
+//! Runs somebody else's program so that nothing of it stays behind, not even a process that left its group.
+//!
+//! The supervisor adopts the program's orphans and exits only after the last of them. So while one is stuck in the
+//! kernel, the agent starts no other.
+
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
+
+use super::GRACE;
+use super::signals::Blocked;
+use crate::context::lock;
+use crate::procfs::Stat;
+
+/// SIGTERM is the timeout, and SIGHUP the agent's death.
+pub const SIGNALS: &[libc::c_int] = &[libc::SIGCHLD, libc::SIGTERM, libc::SIGHUP];
+/// What is kept of each stream. The rest is read and dropped, so that the program doesn't block.
+const KEPT: usize = 8 << 10;
+const PEEK: WaitIdOptions = WaitIdOptions::EXITED.union(WaitIdOptions::NOHANG).union(WaitIdOptions::NOWAIT);
+
+pub enum Ended {
+    Ran {
+        status: ExitStatus,
+        stdout: Vec<u8>,
+        stderr: Vec<u8>,
+    },
+    /// `prepare` failed.
+    Unprepared(io::Error),
+    NotStarted(io::Error),
+}
+
+/// `prepare` runs in the program's process, just before it starts. The caller must have only one thread.
+pub fn run(mut command: Command, prepare: impl FnOnce() -> io::Result<()>) -> io::Result<Ended> {
+    let signals = Blocked::new(SIGNALS);
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+    let ((stdout, stdout_end), (stderr, stderr_end)) = (io::pipe()?, io::pipe()?);
+    let (mut failure, failure_end) = io::pipe()?;
+    command.stdout(stdout_end).stderr(stderr_end);
+
+    // `Command::spawn` would wait for the exec, which can hang on a dead mount.
+    // SAFETY: there is only one thread, so the copy may do whatever this process may.
+    let program = match unsafe { libc::fork() } {
+        ..0 => return Err(io::Error::last_os_error()),
+        0 => become_program(command, prepare, &signals, failure_end),
+        pid => Pid::from_raw(pid).ok_or(io::ErrorKind::InvalidData)?,
+    };
+    drop((command, failure_end));
+    // Both sides do this, so that the group exists whichever runs first.
+    let _ = rustix::process::setpgid(Some(program), Some(program));
+
+    let outputs = Output::collect(stdout).and_then(|stdout| Ok((stdout, Output::collect(stderr)?)));
+    if outputs.is_ok() {
+        await_exit(program, &signals);
+    }
+    let status = kill_and_reap_all(program, &signals);
+    let (stdout, stderr) = outputs?;
+
+    let mut report = Vec::new();
+    failure.read_to_end(&mut report)?;
+    Ok(match report[..] {
+        [0, errno] => Ended::Unprepared(io::Error::from_raw_os_error(errno.into())),
+        [_, errno] => Ended::NotStarted(io::Error::from_raw_os_error(errno.into())),
+        _ => Ended::Ran { status, stdout: stdout.finish(), stderr: stderr.finish() },
+    })
+}
+
+fn become_program(
+    mut command: Command,
+    prepare: impl FnOnce() -> io::Result<()>,
+    signals: &Blocked,
+    mut failure: PipeWriter,
+) -> ! {
+    let _ = rustix::process::setpgid(None, None);
+    let _ = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
+    signals.unblock();
+    let (step, error) = prepare().map_or_else(|error| (0, error), |()| (1, command.exec()));
+    let _ = failure.write_all(&[step, error.raw_os_error().unwrap_or(libc::EINVAL) as u8]);
+    // SAFETY: it ends the process.
+    unsafe { libc::_exit(127) }
+}
+
+/// Returns when the program has exited or is to be killed. It isn't reaped, so its group's number stays its own.
+fn await_exit(program: Pid, signals: &Blocked) {
+    let mut deadline: Option<Instant> = None;
+    while matches!(rustix::process::waitid(WaitId::Pid(program), PEEK), Ok(None)) {
+        let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        match signals.next(left) {
+            Some(libc::SIGHUP) => return,
+            Some(libc::SIGTERM) if deadline.is_none() => {
+                let _ = rustix::process::kill_process_group(program, Signal::TERM);
+                deadline = Some(Instant::now() + GRACE);
+            }
+            _ if left == Some(Duration::ZERO) => return,
+            _ => {}
+        }
+    }
+}
+
+fn kill_and_reap_all(program: Pid, signals: &Blocked) -> ExitStatus {
+    let _ = rustix::process::kill_process_group(program, Signal::KILL);
+    let mut status = ExitStatus::from_raw(libc::SIGKILL);
+    let mut patience = Duration::from_millis(10);
+    loop {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, ended))) if pid == program => status = ExitStatus::from_raw(ended.as_raw()),
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                for child in own_children() {
+                    let _ = rustix::process::kill_process(child, Signal::KILL);
+                }
+                // No signal announces an orphan that is adopted from further down.
+                signals.next(Some(patience));
+                patience = (patience * 2).min(Duration::from_secs(60));
+            }
+            Err(_) => return status,
+        }
+    }
+}
+
+fn own_children() -> impl Iterator<Item = Pid> {
+    let own = std::process::id();
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(move |entry| {
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // `/proc` could be another PID namespace's, so the kernel has the last word.
+        (Stat::parse(&stat)?.parent == own && rustix::process::waitid(WaitId::Pid(pid), PEEK).is_ok()).then_some(pid)
+    })
+}
+
+struct Output {
+    start: Arc<Mutex<Vec<u8>>>,
+    closed: mpsc::Receiver<()>,
+}
+
+impl Output {
+    fn collect(mut pipe: PipeReader) -> io::Result<Self> {
+        let start: Arc<Mutex<Vec<u8>>> = Arc::default();
+        let (open, closed) = mpsc::channel();
+        let kept = start.clone();
+        std::thread::Builder::new().spawn(move || {
+            let _open = open;
+            let mut buffer = [0; KEPT];
+            while let Ok(count @ 1..) = pipe.read(&mut buffer) {
+                let mut kept = lock(&kept);
+                let room = KEPT - kept.len();
+                kept.extend_from_slice(&buffer[..count.min(room)]);
+            }
+        })?;
+        Ok(Self { start, closed })
+    }
+
+    fn finish(self) -> Vec<u8> {
+        // The program may have handed its pipe to a daemon, which keeps it open.
+        let _ = self.closed.recv_timeout(GRACE);
+        std::mem::take(&mut lock(&self.start))
+    }
+}

@@ -1,0 +1,295 @@
+//! Follows the kernel's log, and holds on to the first bad line for as long as the boot lasts.
+//!
+//! The memo is the number of the first record that counts, and then the held line if there is one. It changes only
+//! with what is held, so a busy log causes no writes.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::time::{ClockId, clock_gettime};
+use tokio::io::Interest;
+
+use crate::context::lock;
+use crate::host::{self, Files, OFlags, is_absent};
+use crate::{Context, Outcome, Recall, procfs, reasons, text};
+
+const DEVICE: &str = "/dev/kmsg";
+/// The kernel refuses a read that its longest record wouldn't fit.
+const RECORD_LIMIT: usize = 8 << 10;
+const HELD_LIMIT: usize = 170;
+/// How many reads the runtime's thread makes before it lets other tasks run.
+const BATCH: usize = 64;
+
+/// What one line means to a probe.
+pub enum Meaning {
+    Nothing,
+    /// Bad news, in the words to keep.
+    Hold(String),
+    /// The bad news so far is void.
+    Release,
+}
+
+type Judge = Box<dyn Fn(&str) -> Meaning + Send>;
+
+#[derive(Clone)]
+pub struct KernelLog(Arc<Mutex<Follower>>);
+
+struct Follower {
+    judge: Judge,
+    device: Option<OwnedFd>,
+    unfinished_line: Vec<u8>,
+    /// Until the first look is complete, records from before this time don't count.
+    ignore_before: Duration,
+    first_counted: u64,
+    next_unread: u64,
+    held: Option<String>,
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    More,
+    CaughtUp,
+    /// Only a file or a pipe that stands in for the device has an end.
+    Ended,
+}
+
+impl KernelLog {
+    /// This probe's log. The arguments count only in its first attempt.
+    pub fn of(cx: &Context, lookback: Option<Duration>, judge: impl Fn(&str) -> Meaning + Send + 'static) -> Self {
+        let start = || Self(Arc::new(Mutex::new(Follower::new(cx.recall(), lookback, Box::new(judge)))));
+        cx.state::<OnceLock<Self>>().get_or_init(start).clone()
+    }
+
+    /// Reads what is new. The probe is woken when what is held changes, and by no other line.
+    pub async fn catch_up(&self, cx: &Context) -> Result<(), Outcome> {
+        let log = self.clone();
+        let read = cx.files(move |files| lock(&log.0).catch_up(files)).await;
+        cx.wake_on(self.change());
+        read.map_err(|error| match error.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES | libc::ENOENT) => reasons::AGENT_DENIED.because(format!(
+                "the agent can't read {DEVICE} ({}): it needs CAP_SYSLOG and that device, which in a pod takes \
+                 `privileged: true`",
+                text::error(&error)
+            )),
+            _ => Outcome::from_io(&reasons::AGENT_ERROR, Path::new(DEVICE), &error),
+        })
+    }
+
+    /// Goes on reading, until what is held differs from what is held now.
+    pub fn change(&self) -> impl Future<Output = ()> + use<> {
+        let (log, before) = (self.clone(), self.held());
+        async move {
+            if log.read_until_change(before).await.is_none() {
+                std::future::pending().await
+            }
+        }
+    }
+
+    async fn read_until_change(&self, before: Option<String>) -> Option<()> {
+        let device = lock(&self.0).device.as_ref()?.try_clone().ok()?;
+        let device = host::register(device, Interest::READABLE).ok()?;
+        while self.held() == before {
+            let mut ready = device.readable().await.ok()?;
+            let progress = lock(&self.0).read_some().ok()?;
+            match progress {
+                Progress::More => tokio::task::yield_now().await,
+                Progress::CaughtUp => ready.clear_ready(),
+                Progress::Ended => return (self.held() != before).then_some(()),
+            }
+        }
+        Some(())
+    }
+
+    pub fn held(&self) -> Option<String> {
+        lock(&self.0).held.clone()
+    }
+
+    /// Forgets all that has been read.
+    pub fn release(&self) {
+        lock(&self.0).release();
+    }
+
+    /// Adds the memo, unless the log has yet to show where counting starts.
+    pub fn remember(&self, outcome: Outcome) -> Outcome {
+        match lock(&self.0).memo() {
+            Some(memo) => outcome.with_memo(memo),
+            None => outcome,
+        }
+    }
+}
+
+impl Follower {
+    fn new(recall: &Recall, lookback: Option<Duration>, judge: Judge) -> Self {
+        // The log's clock stands still in a suspend, as this one does.
+        let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
+        let (ignore_before, memo) = match recall {
+            Recall::Nothing => (lookback.map_or(Duration::ZERO, |lookback| now.saturating_sub(lookback)), ""),
+            Recall::EarlierBoot => (Duration::ZERO, ""),
+            Recall::Memo(memo) => (Duration::ZERO, memo.as_str()),
+            Recall::Reset => (Duration::MAX, ""),
+        };
+        let (first, held) = memo.split_once(' ').map_or((memo, None), |(first, held)| (first, Some(held.to_owned())));
+        // A memo that another kind left under this probe's name is no evidence.
+        let (first_counted, held) = first.parse().map_or((0, None), |first| (first, held));
+        Self { judge, device: None, unfinished_line: Vec::new(), ignore_before, first_counted, next_unread: 0, held }
+    }
+
+    fn memo(&self) -> Option<String> {
+        self.ignore_before.is_zero().then(|| match &self.held {
+            Some(held) => format!("{} {held}", self.first_counted),
+            None => self.first_counted.to_string(),
+        })
+    }
+
+    fn catch_up(&mut self, files: &Files) -> io::Result<()> {
+        if self.device.is_none() {
+            let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+            self.device = Some(match files.host().open_path(Path::new(DEVICE), flags) {
+                // There is one kernel, so the agent's own device is as good.
+                Err(error) if is_absent(&error) => rustix::fs::open(DEVICE, flags, rustix::fs::Mode::empty())?,
+                opened => opened?,
+            });
+        }
+        if self.read_all()? == Progress::Ended {
+            // Such a file can't be polled. Reading nothing from it has inotify watch it.
+            files.read(Path::new(DEVICE), 0)?;
+            self.read_all()?;
+        }
+        self.ignore_before = Duration::ZERO;
+        Ok(())
+    }
+
+    fn read_all(&mut self) -> io::Result<Progress> {
+        loop {
+            match self.read_some()? {
+                Progress::More => {}
+                progress => return Ok(progress),
+            }
+        }
+    }
+
+    fn read_some(&mut self) -> io::Result<Progress> {
+        let mut buffer = [0; RECORD_LIMIT];
+        for _ in 0..BATCH {
+            match rustix::io::read(self.device.as_ref().ok_or(io::ErrorKind::NotFound)?, &mut buffer) {
+                Ok(0) => return Ok(Progress::Ended),
+                Ok(size) => self.take(&buffer[..size]),
+                Err(Errno::AGAIN) => return Ok(Progress::CaughtUp),
+                // The ring overtook this reader, whose next read gets the oldest record left.
+                Err(Errno::PIPE | Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(Progress::More)
+    }
+
+    fn take(&mut self, bytes: &[u8]) {
+        for part in bytes.split_inclusive(|byte| *byte == b'\n') {
+            if self.unfinished_line.len() < RECORD_LIMIT {
+                self.unfinished_line.extend_from_slice(part);
+            }
+            if part.ends_with(b"\n")
+                && let Some(record) = Record::parse(&std::mem::take(&mut self.unfinished_line))
+            {
+                self.count(&record);
+            }
+        }
+    }
+
+    fn count(&mut self, record: &Record) {
+        self.next_unread = record.number.saturating_add(1);
+        if record.number < self.first_counted {
+            return;
+        }
+        if record.time < self.ignore_before && self.held.is_none() {
+            self.first_counted = self.next_unread;
+            return;
+        }
+        match (self.judge)(&record.text) {
+            Meaning::Hold(words) if self.held.is_none() => {
+                self.held = Some(text::one_line(&words, HELD_LIMIT));
+                self.first_counted = self.next_unread;
+            }
+            Meaning::Release => self.release(),
+            _ => {}
+        }
+    }
+
+    fn release(&mut self) {
+        if self.held.take().is_some() {
+            self.first_counted = self.first_counted.max(self.next_unread);
+        }
+    }
+}
+
+/// `priority,number,microseconds,flags;text`.
+#[derive(Debug, PartialEq)]
+struct Record {
+    number: u64,
+    time: Duration,
+    text: String,
+}
+
+impl Record {
+    /// The lines of keys and values that may follow a record start with a space, and are none.
+    fn parse(line: &[u8]) -> Option<Self> {
+        let (head, text) = line.split_at(line.iter().position(|byte| *byte == b';')?);
+        let mut fields = str::from_utf8(head).ok()?.split(',').map(|field| field.parse::<u64>().ok());
+        let (_priority, number, time) = (fields.next()??, fields.next()??, fields.next()??);
+        let text = String::from_utf8_lossy(&procfs::unescape(&text[1..], "\\x", 2, 16)).trim().to_owned();
+        Some(Self { number, time: Duration::from_micros(time), text })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn follower(recall: &Recall) -> Follower {
+        let judge = |line: &str| match line {
+            "good" => Meaning::Release,
+            _ if line.starts_with("bad") => Meaning::Hold(line.into()),
+            _ => Meaning::Nothing,
+        };
+        Follower::new(recall, None, Box::new(judge))
+    }
+
+    #[test]
+    fn escapes_are_undone_and_a_records_keys_are_no_record() {
+        assert_eq!(Record::parse(b"6,7,8,-,caller=T1;a;\\xc3\\xa9\\x5cx41\n").unwrap().text, "a;é\\x41");
+        assert_eq!(Record::parse(b" 6,7,8,-;bad\n"), None);
+    }
+
+    proptest! {
+        #[test]
+        fn neither_a_restart_nor_the_size_of_reads_changes_what_is_held(
+            lines in prop::collection::vec("good|bad[0-9]|bad\\PC{200}|other", 0..12),
+            restart_at in 0usize..12,
+            read_size in 1usize..50,
+        ) {
+            let records: Vec<String> = lines.iter().enumerate().map(|(n, line)| format!("6,{n},{n},-;{line}\n K=v\n")).collect();
+            let mut steady = follower(&Recall::EarlierBoot);
+            steady.take(records.concat().as_bytes());
+            prop_assert!(steady.memo().unwrap().len() <= 200);
+
+            let mut first = follower(&Recall::EarlierBoot);
+            first.take(records[..restart_at.min(records.len())].concat().as_bytes());
+            let mut second = follower(&Recall::Memo(first.memo().unwrap()));
+            records.concat().as_bytes().chunks(read_size).for_each(|chunk| second.take(chunk));
+            prop_assert_eq!(second.memo(), steady.memo());
+        }
+
+        #[test]
+        fn nonsense_holds_nothing(bytes in "[0-9,;\\\\x é\n-]{0,60}") {
+            let mut log = follower(&Recall::Memo("not a number".into()));
+            log.take(bytes.as_bytes());
+            prop_assert_eq!(log.held, None);
+        }
+    }
+}

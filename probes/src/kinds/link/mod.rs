@@ -1,0 +1,133 @@
+mod netlink;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::host::{self, OFlags};
+use crate::{Context, Host, KeyProblem, Kind, Outcome, Reason, reasons, text};
+
+const UP: Reason = Reason::pass("LinkUp", "The interface is up and has carrier.");
+const MISSING: Reason = Reason::fail("LinkMissing", "There is no such interface.");
+const DOWN: Reason = Reason::fail("LinkDown", "The interface is administratively down.");
+const NO_CARRIER: Reason = Reason::fail("NoCarrier", "The interface is up, but has no carrier.");
+
+/// Each network namespace has an inode of its own for this file, and anyone may look at it.
+const NAMESPACE_MARK: &str = "net/dev";
+/// The kernel shows this setting only in its first network namespace.
+const FIRST_NAMESPACE_MARK: &str = "/proc/sys/net/core/netdev_max_backlog";
+
+/// Passes when a network interface of the host is up and has carrier. In a pod it needs `hostNetwork: true`, or else
+/// `CAP_SYS_ADMIN` and `CAP_SYS_PTRACE`. Woken by rtnetlink.
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Link {
+    /// The interface's name, as `ip link` shows it.
+    pub name: String,
+}
+
+impl Kind for Link {
+    const NAME: &'static str = "link";
+    const REASONS: &'static [Reason] = &[UP, MISSING, DOWN, NO_CARRIER];
+
+    fn subject(&self) -> String {
+        format!("the interface {}", self.name)
+    }
+
+    fn problems(&self) -> Vec<KeyProblem> {
+        let forbidden = |c: char| c.is_whitespace() || c.is_control() || c == '/' || c == ':';
+        if (1..libc::IFNAMSIZ).contains(&self.name.len()) && !self.name.contains(forbidden) {
+            return Vec::new();
+        }
+        let message = format!("{:?} is not the name of an interface", self.name);
+        vec![KeyProblem::new(Some("name"), message, "a name has 1 to 15 bytes, and no space, `/` or `:`")]
+    }
+
+    async fn check(&self, cx: &Context) -> Outcome {
+        let name = self.name.clone();
+        let look = cx.files(move |files| {
+            let (changes, questions) = sockets(files.host())?;
+            Ok((changes, netlink::ask(&questions, &name).map_err(no_netlink)?))
+        });
+        let (changes, state) = match look.await {
+            Ok(seen) => seen,
+            Err(outcome) => return outcome,
+        };
+        let name = &self.name;
+        if let Ok(changes) = host::register(changes, Interest::READABLE) {
+            cx.wake_on(change_of(changes, name.clone(), state.as_ref().map(|state| state.index)));
+        }
+        match state.map(|state| state.flags.cast_signed()) {
+            None => MISSING.because(format!("there is no interface {name}: see `ip link`")),
+            Some(flags) if flags & libc::IFF_UP == 0 => {
+                DOWN.because(format!("{name} is down: has the host's network configuration been applied?"))
+            }
+            Some(flags) if flags & libc::IFF_LOWER_UP == 0 => {
+                NO_CARRIER.because(format!("{name} has no carrier: check its cable, switch port or peer"))
+            }
+            Some(_) => UP.because(format!("{name} is up and has carrier")),
+        }
+    }
+}
+
+/// Pods' interfaces come and go all the time, and wake nothing.
+async fn change_of(changes: AsyncFd<OwnedFd>, name: String, index: Option<u32>) {
+    // An error means that messages were lost.
+    while let Ok(link) = changes.async_io(Interest::READABLE, |socket| netlink::receive(socket)).await {
+        if link.name == name.as_bytes() || Some(link.index) == index {
+            return;
+        }
+    }
+}
+
+/// One socket for changes and one for questions, both in the host's network namespace.
+fn sockets(host: &Host) -> Result<(OwnedFd, OwnedFd), Outcome> {
+    let open = || Ok((netlink::subscribe().map_err(no_netlink)?, netlink::open().map_err(no_netlink)?));
+    if shares_network(host)? {
+        return open();
+    }
+    let denied = |_: io::Error| {
+        reasons::AGENT_DENIED.because(
+            "the agent is not in the host's network namespace: set `hostNetwork: true`, or give it CAP_SYS_ADMIN and \
+             CAP_SYS_PTRACE",
+        )
+    };
+    let namespace = host.open_of_init("ns/net", OFlags::RDONLY).map_err(denied)?;
+    // A socket stays in the namespace where it was made, and the thread that went there ends.
+    std::thread::scope(|scope| {
+        let visit = scope.spawn(|| {
+            rustix::thread::move_into_link_name_space(namespace.as_fd(), None).map_err(|error| denied(error.into()))?;
+            open()
+        });
+        visit.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
+}
+
+fn shares_network(host: &Host) -> Result<bool, Outcome> {
+    if host.is_own() {
+        return Ok(true);
+    }
+    let compared = host.open_of_init(NAMESPACE_MARK, OFlags::PATH).and_then(|hosts| {
+        Ok((rustix::fs::fstat(hosts)?, rustix::fs::stat(format!("/proc/thread-self/{NAMESPACE_MARK}"))?))
+    });
+    match compared {
+        // Each mount of `/proc` may have a device number of its own.
+        Ok((hosts, own)) => Ok(hosts.st_ino == own.st_ino),
+        Err(_) if Path::new(FIRST_NAMESPACE_MARK).exists() => Ok(true),
+        Err(error) => Err(host.init_unseen(&error)),
+    }
+}
+
+fn no_netlink(error: io::Error) -> Outcome {
+    match error.raw_os_error() {
+        Some(libc::EAFNOSUPPORT | libc::EACCES | libc::EPERM) => reasons::AGENT_DENIED.because(
+            "the agent may not use netlink: allow AF_NETLINK in RestrictAddressFamilies or its security profile",
+        ),
+        _ => reasons::AGENT_ERROR.because(format!("the agent can't ask rtnetlink: {}", text::error(&error))),
+    }
+}

@@ -1,0 +1,165 @@
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+
+use crate::child::Job;
+use crate::host::{self, OFlags, is_absent, own_path};
+use crate::procfs::MountEntry;
+use crate::values::HostPath;
+use crate::{Context, Host, KeyProblem, Kind, Outcome, Reason, reasons, text};
+
+const MOUNTED: Reason = Reason::pass("Mounted", "The file system is mounted as asked, and answers.");
+const NOT_MOUNTED: Reason = Reason::fail("NotMounted", "Nothing is mounted at the path.");
+const WRONG_TYPE: Reason = Reason::fail("WrongFilesystem", "What is mounted there is not of type `fstype`.");
+const READ_ONLY: Reason =
+    Reason::fail("ReadOnly", "With `writable`: it is mounted read-only, or turned so by an error.");
+const BROKEN: Reason = Reason::fail("MountBroken", "It answers with an error, such as a stale NFS handle.");
+
+const TABLE_LIMIT: u64 = 64 << 20;
+
+/// Passes when a path is a mount point for the host's PID 1, and its file system answers `statfs`. A child asks, so a
+/// hung mount ends in `Timeout` and holds one process however long it lasts. An automount is triggered. Woken by
+/// changes of the host's mount table.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    /// The mount point.
+    pub path: HostPath,
+    /// Its type as `findmnt` shows it, such as `xfs`, `nfs4` or `fuse.s3fs`. `fuse` fits every `fuse.` type.
+    pub fstype: Option<String>,
+    /// It must be mounted read-write. Nothing is written to it.
+    #[serde(default)]
+    pub writable: bool,
+}
+
+impl Kind for Mount {
+    const NAME: &'static str = "mount";
+    const REASONS: &'static [Reason] = &[MOUNTED, NOT_MOUNTED, WRONG_TYPE, READ_ONLY, BROKEN];
+
+    fn subject(&self) -> String {
+        format!("the mount at {}", self.path)
+    }
+
+    fn problems(&self) -> Vec<KeyProblem> {
+        let bad = self.fstype.as_ref().filter(|name| name.is_empty() || name.contains([' ', ',']));
+        let problem = |name| format!("{name:?} is not the name of a file system type");
+        bad.map(|name| KeyProblem::new(Some("fstype"), problem(name), "give one type, as in \"xfs\""))
+            .into_iter()
+            .collect()
+    }
+
+    async fn check(&self, cx: &Context) -> Outcome {
+        let table = match cx.files(|files| files.host().open_of_init("mountinfo", OFlags::RDONLY)).await {
+            Ok(table) => table,
+            Err(error) => return cx.host().init_unseen(&error),
+        };
+        if let Ok(table) = host::register(table, Interest::PRIORITY) {
+            cx.wake_on(async move {
+                let _ = table.ready(Interest::PRIORITY).await;
+            });
+        }
+        let look = Look { keys: self.clone(), root: cx.host().root().to_owned() };
+        cx.in_child(&look).await.unwrap_or_else(|crash| crash.own_fault(&self.subject()))
+    }
+}
+
+/// Even finding the path can hang, so all of it is the child's work.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Look {
+    keys: Mount,
+    root: PathBuf,
+}
+
+impl Job for Look {
+    const NAME: &'static str = "mount";
+
+    fn run(self) -> Outcome {
+        self.look().unwrap_or_else(|outcome| outcome)
+    }
+}
+
+impl Look {
+    fn look(&self) -> Result<Outcome, Outcome> {
+        let path = &self.keys.path;
+        let own_fault = |error| Outcome::from_io(&reasons::AGENT_ERROR, &self.root, &error);
+        let broken = |error: io::Error| {
+            Outcome::from_own_error(path, &error).unwrap_or_else(|| {
+                let error = text::error(&error);
+                BROKEN.because(format!("{path} answers with an error ({error}): is its server, daemon or disk there?"))
+            })
+        };
+        let host = Host::open(&self.root).map_err(own_fault)?;
+        let view = host.as_init_sees_it().unwrap_or_else(|_| host.clone());
+        let found = match locate(&view, path) {
+            Ok(found) => Some(found),
+            Err(error) if is_absent(&error) => None,
+            Err(error) => return Err(broken(error)),
+        };
+        // Read after the path was opened, which may have mounted it.
+        let table = host.read(Path::new("/proc/1/mountinfo"), TABLE_LIMIT).map_err(|error| host.init_unseen(&error))?;
+        let table = MountEntry::parse_all(&table);
+
+        let (point, reached) = match &found {
+            Some(found) => (real_path(&view, found).map_err(own_fault)?, Some(mount_id(found).map_err(own_fault)?)),
+            None => (path.to_path_buf(), None),
+        };
+        let not_mounted =
+            || NOT_MOUNTED.because(format!("nothing is mounted at {path}: see `systemctl status {path}`"));
+        let mount = match table.iter().find(|mount| Some(mount.id) == reached) {
+            Some(mount) if mount.point == point => mount,
+            Some(_) => return Err(not_mounted()),
+            // The agent has only its own namespace's copy of the mounts, which may be out of date.
+            None => {
+                let mount = table.iter().rfind(|mount| mount.point == point).ok_or_else(not_mounted)?;
+                let copies = MountEntry::parse_all(&std::fs::read("/proc/self/mountinfo").map_err(own_fault)?);
+                if !copies.iter().any(|copy| Some(copy.id) == reached && copy.device == mount.device) {
+                    return Err(reasons::AGENT_DENIED.because(format!(
+                        "the host's mount at {path} doesn't reach the agent: mount the host root with \
+                         `mountPropagation: HostToContainer`, or give the agent CAP_SYS_PTRACE"
+                    )));
+                }
+                mount
+            }
+        };
+        self.judge(mount)?;
+        // Unlike `stat`, this is never answered from a cache.
+        rustix::fs::fstatfs(found.ok_or_else(not_mounted)?).map_err(|error| broken(error.into()))?;
+        Ok(MOUNTED.because(format!("{path} is mounted ({}) and answers", mount.fstype)))
+    }
+
+    fn judge(&self, mount: &MountEntry) -> Result<(), Outcome> {
+        let (path, fstype) = (&self.keys.path, &mount.fstype);
+        let fits = |wanted: &str| fstype == wanted || fstype.split('.').next() == Some(wanted);
+        match &self.keys.fstype {
+            Some(wanted) if !fits(wanted) => Err(WRONG_TYPE.because(format!("{path} is {fstype}, not {wanted}"))),
+            _ if self.keys.writable && mount.read_only => {
+                Err(READ_ONLY.because(format!("{path} is read-only: look for file system errors in `dmesg`")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Asking for a folder triggers an automount. A single file can be a mount point too.
+fn locate(view: &Host, path: &Path) -> io::Result<OwnedFd> {
+    match view.open_path(path, OFlags::PATH | OFlags::DIRECTORY) {
+        Err(error) if error.kind() == io::ErrorKind::NotADirectory => view.open_path(path, OFlags::PATH),
+        opened => opened,
+    }
+}
+
+/// The file's path on the host, without links.
+fn real_path(view: &Host, file: &OwnedFd) -> io::Result<PathBuf> {
+    let (root, file) = (own_path(view.root_fd()).read_link()?, own_path(file.as_fd()).read_link()?);
+    Ok(Path::new("/").join(file.strip_prefix(root).unwrap_or(&file)))
+}
+
+fn mount_id(file: &OwnedFd) -> io::Result<u64> {
+    let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()))?;
+    let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+    id.ok_or_else(|| io::Error::other("the kernel names no mount in fdinfo"))
+}

@@ -1,0 +1,165 @@
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+use rustix::fs::Mode;
+use rustix::process::{Pid, PidfdFlags};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::Interest;
+
+use crate::host::{self, OFlags, own_path};
+use crate::procfs::Stat;
+use crate::values::Pattern;
+use crate::{Context, Host, KeyProblem, Kind, Outcome, Reason, reasons};
+
+const RUNNING: Reason = Reason::pass("ProcessRunning", "Such a process runs.");
+const NOT_RUNNING: Reason = Reason::fail("ProcessNotRunning", "There is no such process, or only a zombie.");
+
+/// The kernel cuts a process's name to this many bytes.
+const NAME_LIMIT: usize = 15;
+const READ_LIMIT: u64 = 128 << 10;
+
+/// Passes when a process runs on the host, in a container or not. Any pod can choose its processes' names, so this
+/// shows that a daemon is up and is no proof of identity. Its exit wakes the probe where the agent shares the host's
+/// PID namespace; its start is found at the next `retry`.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Process {
+    /// The process's exact name, as `ps -e` shows it. Write one of over 15 bytes in full: the rest is compared with
+    /// the command line.
+    pub name: Option<String>,
+    /// A regular expression that must match somewhere in the command line, whose words are joined by spaces. With
+    /// `name`, one process must fit both.
+    pub cmdline: Option<Pattern>,
+}
+
+/// The process that fitted last time, which spares a search.
+#[derive(Default)]
+struct LastFound(AtomicI32);
+
+enum Found {
+    /// With its pidfd, where one can be had.
+    Process(Option<OwnedFd>),
+    Nothing,
+    OnlyOwnContainer,
+}
+
+impl Kind for Process {
+    const NAME: &'static str = "process";
+    const REASONS: &'static [Reason] = &[RUNNING, NOT_RUNNING];
+
+    fn subject(&self) -> String {
+        format!("the search for a process {}", self.description())
+    }
+
+    fn problems(&self) -> Vec<KeyProblem> {
+        let problem = match (self.name.as_deref(), &self.cmdline) {
+            (None, None) => KeyProblem::new(None, "no process is named", "set `name` or `cmdline`"),
+            (Some(""), _) => KeyProblem::new(Some("name"), "the name is empty", "write it as `ps -e` shows it"),
+            (Some(name), _) if name.starts_with('/') => KeyProblem::new(
+                Some("name"),
+                "a process's name is not a path",
+                "leave the folders out, or use `cmdline`",
+            ),
+            (_, Some(pattern)) if pattern.as_str().is_empty() => {
+                KeyProblem::new(Some("cmdline"), "an empty pattern fits every process", "write a part of its command")
+            }
+            _ => return Vec::new(),
+        };
+        vec![problem]
+    }
+
+    async fn check(&self, cx: &Context) -> Outcome {
+        let (keys, last) = (self.clone(), cx.state::<LastFound>());
+        match cx.files(move |files| keys.search(files.host(), &last)).await {
+            Ok(Found::Process(pidfd)) => {
+                if let Some(process) = pidfd.and_then(|pidfd| host::register(pidfd, Interest::READABLE).ok()) {
+                    cx.wake_on(async move {
+                        let _ = process.readable().await;
+                    });
+                }
+                RUNNING.because(format!("a process {} runs", self.description()))
+            }
+            Ok(Found::Nothing) => NOT_RUNNING.because(format!("no process {} runs", self.description())),
+            Ok(Found::OnlyOwnContainer) => reasons::AGENT_DENIED.because(
+                "the agent sees only its own container's processes: set `hostPID: true`, or mount the host's root and \
+                 name it in --host-root",
+            ),
+            Err(error) => cx.host().init_unseen(&error),
+        }
+    }
+}
+
+impl Process {
+    fn description(&self) -> String {
+        let name = self.name.as_ref().map(|name| format!("named {name}"));
+        let cmdline = self.cmdline.as_ref().map(|pattern| format!("whose command line matches `{pattern}`"));
+        [name, cmdline].into_iter().flatten().collect::<Vec<_>>().join(" ")
+    }
+
+    fn search(&self, host: &Host, last: &LastFound) -> io::Result<Found> {
+        let proc = host.open_path(Path::new("/proc"), OFlags::PATH | OFlags::DIRECTORY)?;
+        let name_of = |pid| io::Result::Ok(Stat::parse(&read(&proc, pid, "stat")?).map(|stat| stat.name.to_vec()));
+        // Where PID 1 is hidden, so are the others.
+        let init = name_of(1)?;
+        let own =
+            rustix::fs::readlinkat(&proc, "self", Vec::new()).ok().and_then(|pid| pid.to_str().ok()?.parse().ok());
+        if host.is_own() && own.is_some_and(|own| name_of(own).is_ok_and(|name| name == init)) {
+            return Ok(Found::OnlyOwnContainer);
+        }
+        let numbers_are_ours = own == Some(std::process::id().cast_signed());
+
+        let entries = std::fs::read_dir(own_path(proc.as_fd()))?.flatten();
+        let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        for pid in std::iter::once(last.0.load(Relaxed)).chain(all).filter(|pid| *pid > 0 && Some(*pid) != own) {
+            if !self.fits(&proc, pid)? {
+                continue;
+            }
+            let number = Pid::from_raw(pid).filter(|_| numbers_are_ours);
+            let pidfd = number.and_then(|pid| rustix::process::pidfd_open(pid, PidfdFlags::empty()).ok());
+            // It may have exited before the pidfd was opened.
+            if self.fits(&proc, pid)? {
+                last.0.store(pid, Relaxed);
+                return Ok(Found::Process(pidfd));
+            }
+        }
+        Ok(Found::Nothing)
+    }
+
+    fn fits(&self, proc: &OwnedFd, pid: i32) -> io::Result<bool> {
+        let file = |name| match read(proc, pid, name) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM)) => {
+                Err(error)
+            }
+            // It is gone.
+            read => Ok(read.unwrap_or_default()),
+        };
+        let name = self.name.as_deref().map(str::as_bytes);
+        let stat = file("stat")?;
+        let named = |stat: &Stat<'_>| name.is_none_or(|name| stat.name == name.get(..NAME_LIMIT).unwrap_or(name));
+        if !Stat::parse(&stat).is_some_and(|stat| stat.alive && named(&stat)) {
+            return Ok(false);
+        }
+        // Reading a command line waits for the process's memory, so it is done only where needed.
+        let long_name = name.filter(|name| name.len() > NAME_LIMIT);
+        if long_name.is_none() && self.cmdline.is_none() {
+            return Ok(true);
+        }
+        let cmdline = file("cmdline")?;
+        let words = || cmdline.split(|byte| *byte == 0);
+        // A script's name follows its interpreter's.
+        let names_it = |name| words().any(|word| word.rsplit(|byte| *byte == b'/').next() == Some(name));
+        let line = String::from_utf8_lossy(&cmdline).trim_end_matches('\0').replace('\0', " ");
+        Ok(long_name.is_none_or(names_it) && self.cmdline.as_ref().is_none_or(|pattern| pattern.is_match(&line)))
+    }
+}
+
+fn read(proc: &OwnedFd, pid: i32, name: &str) -> io::Result<Vec<u8>> {
+    let file = rustix::fs::openat(proc, format!("{pid}/{name}"), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut bytes = Vec::with_capacity(512);
+    File::from(file).take(READ_LIMIT).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

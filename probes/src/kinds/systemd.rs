@@ -1,0 +1,140 @@
+use std::sync::Mutex;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use zbus::zvariant::OwnedObjectPath;
+
+use crate::context::lock;
+use crate::systemd::{Bus, Signals, Unreachable};
+use crate::{Context, KeyProblem, Kind, Outcome, Reason, reasons};
+
+const ACTIVE: Reason = Reason::pass("UnitActive", "The unit is active, or reloading.");
+const INACTIVE: Reason = Reason::fail("UnitInactive", "The unit is stopped, starting or stopping.");
+const FAILED: Reason = Reason::fail("UnitFailed", "The unit has failed.");
+const NOT_FOUND: Reason = Reason::fail("UnitNotFound", "systemd knows no such unit.");
+const UNREACHABLE: Reason = Reason::unknown("SystemdUnreachable", "systemd takes no connection, or answers an error.");
+
+const TYPES: [&str; 11] =
+    ["service", "socket", "target", "mount", "automount", "swap", "timer", "path", "device", "slice", "scope"];
+
+/// Passes when a unit of the host's systemd is active, as `systemctl is-active` has it. It asks over the host's system
+/// bus or, failing that, systemd's private socket, which is for root alone. Woken by systemd's signals.
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Systemd {
+    /// The unit's name or alias. With no type at its end, it is a `.service`.
+    pub unit: String,
+}
+
+/// It is kept from one attempt to the next, unless that attempt failed or timed out.
+struct Session {
+    bus: Bus,
+    /// The unit's object, and the signals of its changes.
+    watched: Option<(OwnedObjectPath, Signals)>,
+}
+
+struct Unit {
+    load: String,
+    active: String,
+    sub: String,
+    object: OwnedObjectPath,
+}
+
+impl Kind for Systemd {
+    const NAME: &'static str = "systemd";
+    const REASONS: &'static [Reason] = &[ACTIVE, INACTIVE, FAILED, NOT_FOUND, UNREACHABLE];
+
+    fn subject(&self) -> String {
+        format!("systemd, asked about {},", self.name())
+    }
+
+    fn problems(&self) -> Vec<KeyProblem> {
+        let name = self.name();
+        let well_formed = name.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c));
+        let help = match name.rsplit_once('.').map_or("", |(stem, _)| stem) {
+            stem if stem.ends_with('@') => "name one instance of this template, as in \"getty@tty1.service\"",
+            stem if stem.is_empty() || !well_formed || name.len() > 255 => {
+                "write one name as `systemctl list-units` shows it, as in \"containerd.service\""
+            }
+            _ => return Vec::new(),
+        };
+        vec![KeyProblem::new(Some("unit"), format!("{:?} is not the name of a unit", self.unit), help)]
+    }
+
+    async fn check(&self, cx: &Context) -> Outcome {
+        let kept = cx.state::<Mutex<Option<Session>>>();
+        let last = lock(&kept).take();
+        let answered = async {
+            // A connection that has ended since the last attempt says nothing about the unit.
+            if let Some(mut session) = last
+                && let Ok(unit) = self.watch_and_ask(cx, &mut session).await
+            {
+                return Ok((session, unit));
+            }
+            let mut session = Session { bus: Bus::subscribed(cx.host()).await?, watched: None };
+            let unit = self.watch_and_ask(cx, &mut session).await?;
+            Ok((session, unit))
+        };
+        match answered.await {
+            Ok((session, unit)) => {
+                *lock(&kept) = Some(session);
+                self.judge(&unit)
+            }
+            Err(Unreachable::NoSystemd) => reasons::AGENT_DENIED.because(format!(
+                "there is no {}: does the host run systemd, and is its /run mounted there?",
+                cx.host().root().join("run/systemd/system").display()
+            )),
+            Err(Unreachable::Denied) => reasons::AGENT_DENIED.because(
+                "the agent may use neither the system bus nor /run/systemd/private: run it as root, and check its \
+                 SELinux or AppArmor profile",
+            ),
+            Err(Unreachable::Failed(why)) => {
+                UNREACHABLE.because(format!("can't ask systemd about {} ({why}): does `systemctl` work?", self.name()))
+            }
+        }
+    }
+}
+
+impl Systemd {
+    fn name(&self) -> String {
+        match self.unit.rsplit_once('.') {
+            Some((_, suffix)) if TYPES.contains(&suffix) => self.unit.clone(),
+            _ => format!("{}.service", self.unit),
+        }
+    }
+
+    /// Only the answer names the object to watch, since the name may be an alias. It is then asked for again.
+    async fn watch_and_ask(&self, cx: &Context, session: &mut Session) -> Result<Unit, Unreachable> {
+        loop {
+            let change = session.watched.as_ref().map(|(object, signals)| (object.clone(), signals.next()));
+            let unit = self.ask(&session.bus).await?;
+            if let Some((_, change)) = change.filter(|(object, _)| *object == unit.object) {
+                cx.wake_on(async move {
+                    change.await;
+                });
+                return Ok(unit);
+            }
+            let signals = session.bus.listen(&[(unit.object.as_str(), "PropertiesChanged", None)]).await?;
+            session.watched = Some((unit.object, signals));
+        }
+    }
+
+    async fn ask(&self, bus: &Bus) -> Result<Unit, Unreachable> {
+        type Row = (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
+        let rows: Vec<Row> = bus.call("ListUnitsByNames", &vec![self.name()]).await?.body().deserialize()?;
+        let (_, _, load, active, sub, _, object, ..) =
+            rows.into_iter().next().ok_or_else(|| Unreachable::Failed("it refuses the name".into()))?;
+        Ok(Unit { load, active, sub, object })
+    }
+
+    fn judge(&self, Unit { load, active, sub, .. }: &Unit) -> Outcome {
+        let name = self.name();
+        match (active.as_str(), load.as_str()) {
+            ("active" | "reloading" | "refreshing", _) => ACTIVE.because(format!("{name} is active")),
+            ("failed", _) => FAILED.because(format!("{name} has failed: see `journalctl -u {name}`")),
+            ("inactive", "not-found") => NOT_FOUND.because(format!("there is no unit {name}: is it installed?")),
+            ("inactive", "masked") => INACTIVE.because(format!("{name} is masked: see `systemctl unmask {name}`")),
+            _ => INACTIVE.because(format!("{name} is {active} ({sub}): see `systemctl status {name}`")),
+        }
+    }
+}
