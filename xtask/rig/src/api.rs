@@ -157,8 +157,13 @@ impl Api {
         tokio::time::timeout(TIMEOUT, exchange).await.map_err(ApiError::unanswered)?
     }
 
+    /// Sends a request as it is, whatever the answer.
+    pub(crate) async fn forward(&self, request: http::Request<Full<Bytes>>) -> Result<Response<Incoming>, ApiError> {
+        self.client.request(request).await.map_err(ApiError::unanswered)
+    }
+
     /// Sends a request, and leaves the body of a successful answer unread.
-    pub(crate) async fn open(
+    pub async fn open(
         &self,
         method: Method,
         path: &str,

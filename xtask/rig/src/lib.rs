@@ -21,6 +21,7 @@
 //! |---|---|
 //! | an API server | [`ControlPlane::shared`]; [`ControlPlane::start`] to stop it, add a scheduler or change what is cluster-wide |
 //! | an outage | [`Proxy`] and [`Cluster::via`], or [`ControlPlane::stop_api_server`] |
+//! | 429, 5xx, lost and late writes, expired watches, rotated CAs | [`FaultProxy`] |
 //! | credentials | [`Identity`], [`Cluster::kubeconfig`], [`Cluster::api_as`] |
 //! | any request | [`Cluster::api`] |
 //! | who asked for what | [`Cluster::requests`] |
@@ -39,6 +40,7 @@ mod audit;
 mod background;
 mod cluster;
 mod control_plane;
+mod faults;
 mod host;
 mod node;
 mod pki;
@@ -56,6 +58,7 @@ pub use api::{Api, ApiError, Patch};
 pub use audit::Request;
 pub use cluster::{AGENTS_GROUP, Cluster, Identity};
 pub use control_plane::{ControlPlane, Options, SHARED_VARIABLE};
+pub use faults::{Exchange, Fault, FaultProxy, Injected};
 pub use host::FakeHost;
 pub use node::{TestNode, unique_name};
 pub use pki::{Authority, Credentials};
