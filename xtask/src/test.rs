@@ -30,7 +30,7 @@ pub async fn run(Args { args }: Args) -> Result<()> {
     ensure!(succeeds(build)?, "the tests can't be built");
 
     // Now, so that no test's time goes on a download.
-    for name in ["kube-scheduler", "kube-controller-manager"] {
+    for name in ["kube-scheduler", "kube-controller-manager", "kubectl"] {
         nodegate_rig::program(name)?;
     }
     eprintln!("Starting etcd and kube-apiserver for the tests to share");

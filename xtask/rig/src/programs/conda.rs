@@ -4,7 +4,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 
-use super::{HELM_VERSION, KUBERNETES_VERSION, is_executable, on_path, run};
+use super::{HELM_VERSION, KUBERNETES_VERSION, is_executable, on_path, run, tell};
 
 /// Written last: an environment can't be built elsewhere and moved into place.
 const COMPLETE: &str = ".complete";
@@ -39,7 +39,7 @@ impl Package {
 
     pub(super) fn install(&self, installer: &Path, cache: &Path, program: &str) -> Result<PathBuf> {
         let prefix = self.prefix(cache);
-        eprintln!("Installing {} {} from conda-forge into {}", self.name, self.version, prefix.display());
+        tell(format_args!("Installing {} {} from conda-forge into {}", self.name, self.version, prefix.display()));
         if prefix.exists() {
             fs::remove_dir_all(&prefix)?;
         }

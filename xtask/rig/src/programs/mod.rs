@@ -4,10 +4,11 @@ mod conda;
 mod release;
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, io};
+use std::{env, fmt};
 
 use anyhow::{Context, Result, ensure};
 
@@ -39,7 +40,7 @@ pub fn program(name: &str) -> Result<PathBuf> {
     if let Some(installer) = conda::installer() {
         match package.install(&installer, &cache, name) {
             Ok(installed) => return Ok(installed),
-            Err(error) => eprintln!("conda-forge did not provide {name}: {error:#}"),
+            Err(error) => tell(format_args!("conda-forge did not provide {name}: {error:#}")),
         }
     }
     release.install(&cache).with_context(|| {
@@ -60,7 +61,7 @@ fn lock(cache: &Path) -> Result<File> {
     let file = fs::create_dir_all(cache).and_then(|()| File::create(cache.join("lock")));
     let file = file.with_context(|| format!("can't write to {}", cache.display()))?;
     if file.try_lock().is_err() {
-        eprintln!("Waiting for another installation into {}", cache.display());
+        tell(format_args!("Waiting for another installation into {}", cache.display()));
         file.lock()?;
     }
     Ok(file)
@@ -81,4 +82,9 @@ fn run(mut command: Command) -> Result<()> {
     let status = Process::spawn(command)?.wait();
     ensure!(status.success(), "{} failed ({status})", name.display());
     Ok(())
+}
+
+/// Unlike `eprintln!`, this is seen while a test runs.
+fn tell(news: fmt::Arguments) {
+    let _ = writeln!(io::stderr(), "{news}");
 }

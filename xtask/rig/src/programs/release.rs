@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, bail, ensure};
 use ring::digest::{SHA256, digest};
 
-use super::{HELM_VERSION, KUBERNETES_VERSION, is_executable, on_path, run};
+use super::{HELM_VERSION, KUBERNETES_VERSION, is_executable, on_path, run, tell};
 
 const ETCD_VERSION: &str = "3.6.4";
 
@@ -71,7 +71,7 @@ impl Release {
     }
 
     pub(super) fn install(&self, cache: &Path) -> Result<PathBuf> {
-        eprintln!("Downloading {}/{} into {}", self.folder, self.file, cache.display());
+        tell(format_args!("Downloading {}/{} into {}", self.folder, self.file, cache.display()));
         let work = tempfile::tempdir_in(cache)?;
         let checksums = fs::read_to_string(self.download(&self.checksums, work.path())?)?;
         let expected = checksum_of(&self.file, &checksums)
