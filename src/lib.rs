@@ -6,5 +6,6 @@ pub mod cli;
 pub mod config;
 pub mod engine;
 pub mod node;
+pub mod observe;
 pub mod reaper;
 pub mod state;
