@@ -42,6 +42,8 @@ pub struct PodSnapshot {
     pub terminating: bool,
     /// When each running container started, by the node's clock.
     pub containers_started: Vec<Timestamp>,
+    /// The `containerID` of each running container, as in `containerd://4f2a…`.
+    pub container_ids: Vec<String>,
     /// Why a container isn't running, as in `CrashLoopBackOff`.
     pub waiting_reason: Option<String>,
 }

@@ -20,6 +20,7 @@ mod procfs;
 pub mod selector;
 pub mod systemd;
 pub mod text;
+mod this_boot;
 mod unix;
 pub mod values;
 

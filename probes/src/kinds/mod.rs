@@ -5,12 +5,17 @@ pub mod cni;
 pub mod csi;
 pub mod exec;
 pub mod file;
+pub mod grpc;
+pub mod http;
 pub mod kmsg;
 pub mod link;
 pub mod mount;
+pub mod pod;
 pub mod process;
+pub mod resource;
 pub mod socket;
 pub mod systemd;
+pub mod tcp;
 
 use crate::KindEntry;
 
@@ -21,12 +26,17 @@ pub static KINDS: &[KindEntry] = &[
     KindEntry::of::<csi::Csi>(),
     KindEntry::of::<exec::Exec>(),
     KindEntry::of::<file::File>(),
+    KindEntry::of::<grpc::Grpc>(),
+    KindEntry::of::<http::Http>(),
     KindEntry::of::<kmsg::Kmsg>(),
     KindEntry::of::<link::Link>(),
     KindEntry::of::<mount::Mount>(),
+    KindEntry::of::<pod::Pod>(),
     KindEntry::of::<process::Process>(),
+    KindEntry::of::<resource::Resource>(),
     KindEntry::of::<socket::Socket>(),
     KindEntry::of::<systemd::Systemd>(),
+    KindEntry::of::<tcp::Tcp>(),
 ];
 
 pub fn find(name: &str) -> Option<&'static KindEntry> {

@@ -17,6 +17,8 @@ use crate::text;
 
 const REPLY_LIMIT: usize = 64 << 10;
 
+pub const NOT_FOUND: usize = 5;
+pub const UNIMPLEMENTED: usize = 12;
 const CODES: &str = "OK CANCELLED UNKNOWN INVALID_ARGUMENT DEADLINE_EXCEEDED NOT_FOUND ALREADY_EXISTS \
     PERMISSION_DENIED RESOURCE_EXHAUSTED FAILED_PRECONDITION ABORTED OUT_OF_RANGE UNIMPLEMENTED INTERNAL UNAVAILABLE \
     DATA_LOSS UNAUTHENTICATED";
@@ -116,8 +118,8 @@ mod tests {
     #[test]
     fn codes_have_their_names() {
         let said = |code| CallError::Status { code, message: String::new() }.to_string();
-        assert_eq!(said(5), "answered NOT_FOUND");
-        assert_eq!(said(12), "answered UNIMPLEMENTED");
+        assert_eq!(said(NOT_FOUND), "answered NOT_FOUND");
+        assert_eq!(said(UNIMPLEMENTED), "answered UNIMPLEMENTED");
         assert_eq!(said(16), "answered UNAUTHENTICATED");
         assert_eq!(said(17), "answered with the status 17");
     }

@@ -1,0 +1,117 @@
+//! One GET on a connection of its own. No task is started, so a timeout leaves nothing behind.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, Empty};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio_rustls::TlsConnector;
+
+use super::{Http, NO_CONNECTION, TLS_FAILED, contains};
+use crate::net::tls::{self, Trust};
+use crate::net::{Stream, USER_AGENT};
+use crate::{Context, Kind, Outcome};
+
+const BODY_LIMIT: usize = 1 << 20;
+const HEAD_LIMIT: usize = 64 << 10;
+
+pub(super) struct Answer {
+    pub status: StatusCode,
+    /// Only as much as the verdict needs.
+    pub body: Vec<u8>,
+    /// What `body` is, if there was more that couldn't be read.
+    pub cut: Option<&'static str>,
+}
+
+impl Http {
+    pub(super) async fn get(&self, cx: &Context) -> Result<Answer, Outcome> {
+        let stream = TokioIo::new(self.connect(cx).await?);
+        let mut client = hyper::client::conn::http1::Builder::new();
+        let handshake = client.title_case_headers(true).max_buf_size(HEAD_LIMIT).handshake(stream);
+        let (mut sender, connection) = handshake.await.map_err(|error| self.broken(&error))?;
+        let response = sender.send_request(self.request());
+        let answer = async { Ok(self.read(response.await.map_err(|error| self.broken(&error))?).await) };
+        // How the connection ended shows in the answer, which may still wait to be read.
+        let drive = async {
+            let _ = connection.await;
+            drop(sender);
+            std::future::pending().await
+        };
+        tokio::select! {
+            answer = answer => answer,
+            never = drive => never,
+        }
+    }
+
+    async fn connect(&self, cx: &Context) -> Result<Stream, Outcome> {
+        let stream: Stream = match &self.socket {
+            Some(socket) => Box::new(cx.connect_unix(socket, &NO_CONNECTION, "is its server running?").await?),
+            None => Box::new(cx.connect_tcp(&self.url.address, &NO_CONNECTION).await?),
+        };
+        if !self.url.secure {
+            return Ok(stream);
+        }
+        let trust = match &self.ca_file {
+            _ if self.insecure => Trust::Anyone,
+            Some(file) => Trust::File(file.clone()),
+            None => Trust::HostBundle,
+        };
+        let identity =
+            self.cert_file.as_ref().map(|cert| (cert.clone(), self.key_file.as_ref().unwrap_or(cert).clone()));
+        let config = cx.files(move |files| tls::Settings { trust, identity }.load(files)).await?;
+        let name = ServerName::try_from(self.domain.as_ref().unwrap_or(&self.url.address.host).clone())
+            .map_err(|error| self.broken(&error))?;
+        let secured = TlsConnector::from(Arc::new(config)).connect(name, stream).await;
+        Ok(Box::new(secured.map_err(|error| self.broken(&error))?))
+    }
+
+    fn request(&self) -> Request<Empty<Bytes>> {
+        let mut request = Request::new(Empty::new());
+        *request.uri_mut() = self.url.target.clone().into();
+        let headers = request.headers_mut();
+        let host = HeaderValue::try_from(self.domain.as_ref().unwrap_or(&self.url.authority)).ok();
+        headers.extend(host.map(|host| (header::HOST, host)));
+        headers.extend(self.url.authorization().map(|login| (header::AUTHORIZATION, login)));
+        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        headers.insert(header::ACCEPT, HeaderValue::from_static("*/*"));
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        headers.extend(self.headers.0.clone());
+        request
+    }
+
+    async fn read(&self, response: Response<Incoming>) -> Answer {
+        let mut answer = Answer { status: response.status(), body: Vec::new(), cut: None };
+        let mut frames = response.into_body();
+        let wanted = self.response.as_deref().unwrap_or_default();
+        let mut found = wanted.is_empty();
+        while self.status_fits(&answer) && answer.cut.is_none() && !(found && self.json.is_empty()) {
+            match frames.frame().await {
+                None => break,
+                Some(Err(_)) => answer.cut = Some("its body, which broke off,"),
+                Some(Ok(frame)) => {
+                    let data = frame.into_data().unwrap_or_default();
+                    let (before, room) = (answer.body.len(), BODY_LIMIT - answer.body.len());
+                    answer.body.extend_from_slice(&data[..data.len().min(room)]);
+                    answer.cut = (data.len() > room).then_some("the first MiB of its body");
+                    found = found || contains(&answer.body[before.saturating_sub(wanted.len())..], wanted);
+                }
+            }
+        }
+        answer
+    }
+
+    /// A reset and a close get the same words, since which one comes is a matter of timing.
+    fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Outcome {
+        let subject = self.subject();
+        match tls::explain(error) {
+            Some(why) => TLS_FAILED.because(format!("TLS with {subject} failed, since {why}")),
+            None => NO_CONNECTION.because(format!(
+                "{subject} took the connection but gave no HTTP answer: check the URL's scheme and port, and its \
+                 server's log"
+            )),
+        }
+    }
+}

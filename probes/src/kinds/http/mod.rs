@@ -1,0 +1,145 @@
+mod client;
+mod json;
+mod request;
+mod status;
+
+pub use json::JsonRules;
+pub use request::{Headers, Url};
+use rustls::pki_types::ServerName;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+pub use status::StatusPattern;
+
+use self::client::Answer;
+use self::json::Mismatch;
+use crate::net::tls;
+use crate::values::HostPath;
+use crate::{Context, KeyProblem, Kind, Outcome, Reason, text};
+
+const OK: Reason = Reason::pass("EndpointOK", "The status and the body are as required.");
+const BAD_STATUS: Reason = Reason::fail("EndpointNotReady", "The status is not in `status_codes`.");
+const BAD_BODY: Reason = Reason::fail("UnexpectedBody", "The body lacks `response`, or doesn't fit `json`.");
+const NO_CONNECTION: Reason =
+    Reason::fail("EndpointConnectionError", "No connection could be made, or it gave no HTTP answer.");
+const TLS_FAILED: Reason =
+    Reason::fail("TLSFailed", "One side refused the other's certificate, or the server has no TLS.");
+
+/// Passes when a GET request is answered as required. It follows no redirect, uses no proxy and reads 1 MiB at most.
+/// Messages show neither the headers, nor the URL's password and query, nor the body. Polled; with `socket`, also woken
+/// by inotify and by the listener's exit.
+#[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Http {
+    /// An `http://` or `https://` URL. A user and password in it are sent as basic authentication.
+    pub url: Url,
+    /// A Unix socket to connect to, in place of the URL's host and port.
+    pub socket: Option<HostPath>,
+    /// The name for the `Host` header and for TLS (SNI and the certificate's check), in place of the URL's host.
+    pub domain: Option<String>,
+    /// The statuses that pass, as numbers or strings. `?` stands for any digit.
+    #[serde(default = "StatusPattern::usual")]
+    pub status_codes: Vec<StatusPattern>,
+    /// Text that the body must contain.
+    pub response: Option<String>,
+    /// The values allowed in a JSON body, by JSON pointer: `{ "/cilium/state" = ["Ok", "Disabled"] }`.
+    #[serde(default)]
+    pub json: JsonRules,
+    /// Request headers: `{ Authorization = "Bearer …" }`.
+    #[serde(default)]
+    pub headers: Headers,
+    /// The certificates to trust, in PEM. By default it is the host's CA bundle.
+    pub ca_file: Option<HostPath>,
+    /// Accept any server certificate.
+    #[serde(default)]
+    pub insecure: bool,
+    /// A client certificate, in PEM. It is read at each attempt, so it can be rotated.
+    pub cert_file: Option<HostPath>,
+    /// The client certificate's key, in PEM. By default it is in `cert_file`, as the kubelet's is.
+    pub key_file: Option<HostPath>,
+}
+
+impl Kind for Http {
+    const NAME: &'static str = "http";
+    const REASONS: &'static [Reason] = &[OK, BAD_STATUS, BAD_BODY, NO_CONNECTION, TLS_FAILED, tls::BAD_FILE];
+
+    fn subject(&self) -> String {
+        match &self.socket {
+            Some(socket) => format!("{} on {socket}", self.url),
+            None => self.url.to_string(),
+        }
+    }
+
+    fn problems(&self) -> Vec<KeyProblem> {
+        let mut problems = Vec::new();
+        let mut refuse = |wrong: bool, key, message: &str, help: &str| {
+            problems.extend(wrong.then(|| KeyProblem::new(Some(key), message, help)));
+        };
+        let no_name = |name: &str| ServerName::try_from(name).is_err();
+        let bad_domain = self.domain.as_deref().is_some_and(no_name);
+        refuse(bad_domain, "domain", "this is not a host name", "write the name alone, as in \"example.com\"");
+        let bad_host = self.url.secure && self.domain.is_none() && no_name(&self.url.address.host);
+        refuse(bad_host, "url", "no certificate can be for this URL's host", "check the host, or set `domain`");
+        refuse(self.status_codes.is_empty(), "status_codes", "no status would pass", "list one, as in [200]");
+        let unused_ca = self.insecure && self.ca_file.is_some();
+        refuse(unused_ca, "ca_file", "`insecure` makes `ca_file` count for nothing", "remove one of them");
+        let lone_key = self.key_file.is_some() && self.cert_file.is_none();
+        refuse(lone_key, "key_file", "a key needs its certificate", "set `cert_file`");
+        for (key, file) in [("ca_file", &self.ca_file), ("cert_file", &self.cert_file)] {
+            let unused = file.is_some() && !self.url.secure;
+            refuse(unused, key, "an http:// URL uses no certificate", "write https:// in `url`, or remove this key");
+        }
+        problems
+    }
+
+    async fn check(&self, cx: &Context) -> Outcome {
+        match self.get(cx).await {
+            Ok(answer) => self.judge(&answer),
+            Err(outcome) => outcome,
+        }
+    }
+}
+
+impl Http {
+    fn judge(&self, answer: &Answer) -> Outcome {
+        let answered = format!("{} answered {}", self.subject(), answer.status.as_u16());
+        if !self.status_fits(answer) {
+            let wanted = either(&self.status_codes);
+            return BAD_STATUS.because(format!("{answered}, not {wanted}: see its server's log"));
+        }
+        let body = answer.cut.unwrap_or("its body");
+        let fault = match (&self.response, self.json.first_mismatch(&answer.body)) {
+            (Some(wanted), _) if !contains(&answer.body, wanted) => format!("{body} lacks {wanted:?}"),
+            (_, Ok(None)) => return OK.because(answered),
+            (_, Ok(Some(Mismatch { pointer, seen: None, .. }))) => format!("its JSON has no {pointer}"),
+            (_, Ok(Some(Mismatch { pointer, allowed, seen: Some(seen) }))) => {
+                format!("{pointer} is {}, not {}", self.quote(&seen), either(allowed))
+            }
+            (_, Err(_)) => format!("{body} is not JSON"),
+        };
+        BAD_BODY.because(format!("{answered}, but {fault}: see its server's log"))
+    }
+
+    fn status_fits(&self, answer: &Answer) -> bool {
+        self.status_codes.iter().any(|pattern| pattern.fits(answer.status))
+    }
+
+    /// A server may repeat what it was sent, secrets included.
+    fn quote(&self, seen: &Value) -> String {
+        let plain = seen.as_str().map_or_else(|| seen.to_string(), Into::into);
+        match seen {
+            Value::Array(_) => "a list".into(),
+            Value::Object(_) => "an object".into(),
+            _ if self.url.secrets(&self.headers).iter().any(|secret| plain.contains(secret)) => "another value".into(),
+            _ => text::one_line(&seen.to_string(), 100),
+        }
+    }
+}
+
+fn either(choices: &[impl ToString]) -> String {
+    choices.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ")
+}
+
+fn contains(body: &[u8], text: &str) -> bool {
+    text.is_empty() || body.windows(text.len()).any(|window| window == text.as_bytes())
+}

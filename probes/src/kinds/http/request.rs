@@ -1,0 +1,152 @@
+//! The keys that make the request. They can hold secrets, so no error and no `Debug` output quotes them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::net::percent_decode;
+use crate::net::tcp::Address;
+
+/// An `http://` or `https://` URL. It prints without its user, password and query.
+#[derive(PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline, with = "String")]
+pub struct Url {
+    pub(super) secure: bool,
+    pub(super) address: Address,
+    /// The host and port as they were written.
+    pub(super) authority: String,
+    pub(super) target: PathAndQuery,
+    /// `user:password`.
+    login: Option<Vec<u8>>,
+}
+
+impl Url {
+    pub(super) fn authorization(&self) -> Option<HeaderValue> {
+        HeaderValue::try_from(format!("Basic {}", BASE64_STANDARD.encode(self.login.as_ref()?))).ok()
+    }
+
+    /// Each word that was sent in confidence.
+    pub(super) fn secrets(&self, headers: &Headers) -> Vec<String> {
+        let mut texts = Vec::from_iter(self.login.clone());
+        texts.extend(headers.0.values().chain(&self.authorization()).map(|value| value.as_bytes().to_vec()));
+        for pair in self.target.query().unwrap_or_default().split('&') {
+            let value = pair.split_once('=').map_or(pair, |(_, value)| value).as_bytes();
+            texts.extend([value.to_vec(), percent_decode(value)]);
+        }
+        let words = texts.iter().flat_map(|text| text.split(|byte| b" :;,=+".contains(byte)));
+        words.filter(|word| !word.is_empty()).map(|word| String::from_utf8_lossy(word).into()).collect()
+    }
+}
+
+impl TryFrom<String> for Url {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let bad = |why: &str| format!("this is not a URL ({why}): write it as in \"http://127.0.0.1:8080/healthz\"");
+        let (secure, rest) = match text.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
+            _ => return Err(bad("it starts with neither http:// nor https://")),
+        };
+        let rest = rest.split_once('#').map_or(rest, |(before, _)| before);
+        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (login, authority) = match authority.rsplit_once('@') {
+            Some((login, authority)) if login.contains(':') => (Some(login.to_owned()), authority),
+            Some((user, authority)) => (Some(format!("{user}:")), authority),
+            None => (None, authority),
+        };
+        Ok(Self {
+            secure,
+            address: Address::parse(authority, Some(if secure { 443 } else { 80 })).map_err(bad)?,
+            authority: authority.into(),
+            target: (format!("/{}", target.strip_prefix('/').unwrap_or(target)).parse())
+                .map_err(|_| bad("its path or query has a character that needs a %-escape"))?,
+            login: login.map(|login| percent_decode(login.as_bytes())),
+        })
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A password with an unescaped `/` ends up in the path.
+        let path = if self.target.path().contains('@') { "/…" } else { self.target.path() };
+        write!(f, "http{}://{}{path}", if self.secure { "s" } else { "" }, self.authority)
+    }
+}
+
+impl fmt::Debug for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Request headers by name.
+#[derive(Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(inline, with = "BTreeMap<String, String>")]
+pub struct Headers(pub(super) HeaderMap);
+
+impl TryFrom<Value> for Headers {
+    type Error = String;
+
+    fn try_from(table: Value) -> Result<Self, String> {
+        let Value::Object(table) = table else {
+            return Err("headers are a table: write them as in { Accept = \"text/plain\" }".into());
+        };
+        let mut headers = HeaderMap::new();
+        for (name, value) in table {
+            let name = HeaderName::try_from(name)
+                .map_err(|_| "a header's name is letters, digits and dashes, with no colon or space")?;
+            let value = value.as_str().ok_or_else(|| format!("the header {name} needs its value in quotes"))?;
+            let value = HeaderValue::from_bytes(value.as_bytes())
+                .map_err(|_| format!("the header {name} holds a line break or another control character"))?;
+            if headers.try_insert(&name, value).map_err(|_| "there are too many headers")?.is_some() {
+                return Err(format!("the header {name} is given twice: names ignore case"));
+            }
+        }
+        Ok(Self(headers))
+    }
+}
+
+impl fmt::Debug for Headers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn the_usual_port_and_path_are_filled_in() {
+        for (text, address, target) in [
+            ("http://a", "a:80", "/"),
+            ("HTTPS://[::1]?x=/y#z", "[::1]:443", "/?x=/y"),
+            ("http://u:p@ss@a:81//b", "a:81", "//b"),
+        ] {
+            let url = Url::try_from(text.to_owned()).unwrap();
+            assert_eq!((&*url.address.to_string(), url.target.as_str()), (address, target));
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn no_password_or_query_is_ever_printed(
+            text in "(http|https|ftp)://(u:[/@%: ]{0,2}SECRET[/@%: ]{0,2}@)?[a\\[\\]:1]{0,5}(/[a% é]{0,3})?([?#][a= ]{0,2}SECRET)?"
+        ) {
+            let printed = format!("{:?}", Url::try_from(text));
+            prop_assert!(!printed.contains("SECRET"), "{}", printed);
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Tells what the kubelet wrote in this boot from what an earlier boot left in the API server.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::cluster::{NodeSnapshot, PodSnapshot};
+use crate::context::lock;
+use crate::{Context, Outcome, Reason, host};
+
+pub const EARLIER_BOOT: Reason = Reason::fail("EarlierBoot", "What the kubelet last wrote is from before this boot.");
+
+/// The API cuts stamps down to whole seconds.
+const STAMP_ERROR: SignedDuration = SignedDuration::from_secs(1);
+
+/// Where containerd, k3s' and RKE2's, and CRI-O keep a folder for each container. A boot empties `/run`.
+const RUNTIME_STATE: &[&str] = &[
+    "/run/containerd/io.containerd.runtime.v2.task/k8s.io",
+    "/run/k3s/containerd/io.containerd.runtime.v2.task/k8s.io",
+    "/run/containers/storage/overlay-containers",
+];
+
+/// The Node, once the kubelet has written its status in this boot.
+pub fn node(cx: &Context) -> Result<Arc<NodeSnapshot>, Outcome> {
+    let node = cx.node()?;
+    match node.boot_id.as_deref() {
+        Some(id) if !id.is_empty() && id != cx.host().boot_id() => Err(EARLIER_BOOT
+            .because("the Node's status is from an earlier boot (nodeInfo.bootID differs): is the kubelet running?")),
+        _ => Ok(node),
+    }
+}
+
+/// For each pod, whether all of its running containers started in this boot.
+pub async fn started(cx: &Context, pods: &[&PodSnapshot]) -> Vec<bool> {
+    let mut verdicts = lock(&cx.state::<Mutex<Stamps>>()).judge(pods, Timestamp::now(), host::uptime());
+    // A stamp from before a step of the clock that the agent didn't see looks old. The runtime knows better.
+    for (pod, fresh) in pods.iter().zip(&mut verdicts).filter(|(pod, fresh)| pod.ready && !**fresh) {
+        *fresh = runtime_has(cx, pod.container_ids.clone()).await;
+    }
+    verdicts
+}
+
+async fn runtime_has(cx: &Context, containers: Vec<String>) -> bool {
+    let has = |host: &host::Host, container: &str| {
+        let id = container.split_once("://").map_or(container, |(_, id)| id);
+        let plain = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        plain && RUNTIME_STATE.iter().any(|folder| host.metadata(&Path::new(folder).join(id)).is_ok())
+    };
+    !containers.is_empty() && cx.files(move |files| containers.iter().all(|id| has(files.host(), id))).await
+}
+
+/// Each stamp is judged once, when first seen, so that a later step of the wall clock changes no verdict.
+#[derive(Default)]
+struct Stamps(Vec<(Timestamp, bool)>);
+
+impl Stamps {
+    fn judge(&mut self, pods: &[&PodSnapshot], now: Timestamp, uptime: Duration) -> Vec<bool> {
+        let uptime = SignedDuration::try_from(uptime).unwrap_or(SignedDuration::MAX);
+        let possible_ages = -STAMP_ERROR..uptime.saturating_add(STAMP_ERROR);
+        let earlier = std::mem::take(&mut self.0);
+        let mut judge = |stamp: &Timestamp| {
+            let known = earlier.iter().find(|(known, _)| known == stamp);
+            let fresh = known.map_or_else(|| possible_ages.contains(&now.duration_since(*stamp)), |(_, fresh)| *fresh);
+            self.0.push((*stamp, fresh));
+            fresh
+        };
+        let mut all_fresh = |stamps: &[Timestamp]| stamps.iter().fold(!stamps.is_empty(), |all, one| all & judge(one));
+        pods.iter().map(|pod| all_fresh(&pod.containers_started)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judge(stamps: &mut Stamps, started: &[i64], now_ms: i64) -> bool {
+        let containers_started = started.iter().map(|second| Timestamp::from_second(*second).unwrap()).collect();
+        let pod = PodSnapshot { containers_started, ..PodSnapshot::default() };
+        stamps.judge(&[&pod], Timestamp::from_millisecond(now_ms).unwrap(), Duration::from_secs(100))[0]
+    }
+
+    #[test]
+    fn the_second_of_the_boot_counts_and_the_future_does_not() {
+        for (started, fresh) in
+            [(&[900][..], true), (&[899], false), (&[1000], true), (&[1002], false), (&[950, 10], false), (&[], false)]
+        {
+            assert_eq!(judge(&mut Stamps::default(), started, 1_000_900), fresh, "{started:?}");
+        }
+    }
+
+    #[test]
+    fn a_step_of_the_clock_changes_no_verdict() {
+        let mut forward = Stamps::default();
+        assert!(judge(&mut forward, &[950], 1_000_000));
+        assert!(judge(&mut forward, &[950], 5_000_000));
+
+        let mut back = Stamps::default();
+        assert!(!judge(&mut back, &[450], 1_000_000));
+        assert!(!judge(&mut back, &[450], 500_000));
+        assert!(judge(&mut back, &[499], 500_000));
+    }
+}
