@@ -26,8 +26,9 @@
 //! | any request | [`Cluster::api`] |
 //! | who asked for what | [`Cluster::requests`] |
 //! | a Node, and every version of it | [`TestNode`], [`NodeWatcher`], [`Snapshot`] |
-//! | a `--host-root` | [`FakeHost`] |
+//! | a `--host-root` | [`FakeHost`], [`FakeKernelLog`] |
 //! | the built binary | [`Agent`] |
+//! | a real systemd | [`Systemd`] |
 //! | other programs | [`program`], [`Process`], [`Port`] |
 //! | anything that can't be watched | [`eventually`] |
 //!
@@ -42,6 +43,7 @@ mod cluster;
 mod control_plane;
 mod faults;
 mod host;
+mod kernel_log;
 mod node;
 mod pki;
 mod port;
@@ -50,6 +52,7 @@ mod programs;
 mod proxy;
 mod snapshot;
 mod socket;
+mod systemd;
 mod wait;
 mod watcher;
 
@@ -60,6 +63,7 @@ pub use cluster::{AGENTS_GROUP, Cluster, Identity};
 pub use control_plane::{ControlPlane, Options, SHARED_VARIABLE};
 pub use faults::{Exchange, Fault, FaultProxy, Injected};
 pub use host::FakeHost;
+pub use kernel_log::FakeKernelLog;
 pub use node::{TestNode, unique_name};
 pub use pki::{Authority, Credentials};
 pub use port::Port;
@@ -69,5 +73,6 @@ pub use proxy::Proxy;
 pub use rustix::process::Signal;
 pub use snapshot::Snapshot;
 pub use socket::{CsiDriver, Listening};
+pub use systemd::Systemd;
 pub use wait::{DEADLINE, eventually};
 pub use watcher::NodeWatcher;

@@ -1,0 +1,98 @@
+use std::fs;
+use std::time::Duration;
+
+use nodegate_probes::{Outcome, Probe, Recall};
+use nodegate_rig::{FakeHost, FakeKernelLog};
+use rustix::thread::CapabilitySet;
+
+use crate::fuse::HungMount;
+use crate::machine::{give_up, isolated};
+use crate::support::{expect, expect_saying, probe, probe_with, stays_asleep, time_out, woken_to};
+
+const KEYS: &str = "pattern = '^EXT4-fs error'";
+
+fn restarted(host: &FakeHost, keys: &str, last: Outcome) -> Probe {
+    probe_with(host.root(), "kmsg", keys, Recall::Memo(last.memo.unwrap()), None)
+}
+
+#[tokio::test]
+async fn only_a_matching_line_wakes_the_probe_or_changes_its_memo() {
+    let host = FakeHost::new();
+    let mut log = FakeKernelLog::pipe(&host);
+    let mut probe = probe(host.root(), "kmsg", KEYS);
+    let clean = expect(&mut probe, "KernelLogClean").await;
+    for _ in 0..500 {
+        log.print("audit: comm=\"EXT4-fs error\"");
+    }
+    stays_asleep(&mut probe).await;
+    assert_eq!(expect(&mut probe, "KernelLogClean").await, clean);
+    log.print("EXT4-fs error (device sda1): first");
+    let matched = woken_to(&mut probe, "KernelLogMatched").await;
+    assert!(matched.message.contains("sda1): first"));
+    log.print("EXT4-fs error (device sda1): second");
+    stays_asleep(&mut probe).await;
+    assert_eq!(expect(&mut probe, "KernelLogMatched").await, matched);
+}
+
+#[tokio::test]
+async fn a_match_outlasts_a_restart_and_the_ring_but_not_a_reset() {
+    let host = FakeHost::new();
+    let mut log = FakeKernelLog::file(&host);
+    log.print("EXT4-fs error: old");
+    let matched = expect(&mut probe(host.root(), "kmsg", KEYS), "KernelLogMatched").await;
+
+    let reset = expect(&mut probe_with(host.root(), "kmsg", KEYS, Recall::Reset, None), "KernelLogClean").await;
+    let mut after_reset = restarted(&host, KEYS, reset.clone());
+    expect(&mut after_reset, "KernelLogClean").await;
+    log.print("EXT4-fs error: new");
+    assert!(woken_to(&mut after_reset, "KernelLogMatched").await.message.contains("new"));
+    expect_saying(&mut restarted(&host, KEYS, reset), "KernelLogMatched", "new").await;
+
+    log.overflow();
+    assert_eq!(expect(&mut restarted(&host, KEYS, matched.clone()), "KernelLogMatched").await, matched);
+}
+
+#[tokio::test]
+async fn lookback_counts_only_at_the_first_install() {
+    let host = FakeHost::new();
+    FakeKernelLog::file(&host).print_at(Duration::from_millis(1), "EXT4-fs error: at boot");
+    let keys = format!("{KEYS}\nlookback = '1s'");
+    let installed = expect(&mut probe(host.root(), "kmsg", &keys), "KernelLogClean").await;
+    expect(&mut restarted(&host, &keys, installed), "KernelLogClean").await;
+    expect(&mut probe_with(host.root(), "kmsg", &keys, Recall::EarlierBoot, None), "KernelLogMatched").await;
+    expect(&mut probe(host.root(), "kmsg", &format!("{KEYS}\nlookback = '100000h'")), "KernelLogMatched").await;
+}
+
+#[tokio::test]
+async fn the_real_log_is_read() {
+    if fs::File::open("/dev/kmsg").is_err() {
+        return nodegate_skip::skip("it needs to read /dev/kmsg");
+    }
+    expect(&mut probe("/", "kmsg", "pattern = '.'"), "KernelLogMatched").await;
+    let mut clean = probe("/", "kmsg", "pattern = '^no kernel says this$'");
+    expect(&mut clean, "KernelLogClean").await;
+    stays_asleep(&mut clean).await;
+    let keys = "pattern = '^no kernel says this$'";
+    let reset = expect(&mut probe_with("/", "kmsg", keys, Recall::Reset, None), "KernelLogClean").await;
+    assert!(reset.memo.unwrap().parse::<u64>().unwrap() > 0);
+}
+
+#[test]
+fn a_log_that_may_not_be_read_is_unknown_but_a_match_stands() {
+    isolated(async |root| {
+        crate::support::sh(&format!("cd {root:?}; mkdir dev; touch dev/kmsg; chmod 0 dev/kmsg"));
+        give_up(CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH);
+        expect_saying(&mut probe(root, "kmsg", KEYS), "AgentDenied", "CAP_SYSLOG").await;
+        let held = Recall::Memo("7 EXT4-fs error".into());
+        expect(&mut probe_with(root, "kmsg", KEYS, held, None), "KernelLogMatched").await;
+    });
+}
+
+#[test]
+fn a_log_that_hangs_times_out() {
+    isolated(async |root| {
+        fs::create_dir(root.join("dev")).unwrap();
+        let Some(mount) = HungMount::at(&root.join("dev")) else { return };
+        time_out(&mut probe(root, "kmsg", KEYS), || mount.requests() > 0).await;
+    });
+}

@@ -1,0 +1,12 @@
+//! The kinds that look at the host itself, against real processes, mounts, links and a real systemd.
+
+mod exec;
+mod fuse;
+mod kmsg;
+mod link;
+mod machine;
+mod mount;
+mod process;
+mod shutdown;
+mod support;
+mod systemd;

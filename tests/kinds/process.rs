@@ -1,0 +1,82 @@
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use nodegate_rig::{FakeHost, eventually, unique_name};
+
+use crate::fuse::HungMount;
+use crate::machine::{Local, Machine, isolated};
+use crate::support::{check, expect, expect_saying, probe, stays_asleep, time_out, woken_to};
+
+/// A shell under another name.
+fn start(name: &str, argument: &str) -> Local {
+    let folder = FakeHost::new();
+    symlink("/bin/sh", folder.path(name)).unwrap();
+    Local::spawn_ready(Command::new(folder.path(name)).args(["-c", "echo; read -r _", argument]))
+}
+
+#[tokio::test]
+async fn an_exit_wakes_the_probe_and_a_zombie_does_not_count() {
+    let name = format!("d) Z {}", std::process::id());
+    let mut probe = probe("/", "process", &format!("name = '{name}'"));
+    expect(&mut probe, "ProcessNotRunning").await;
+    let (mut first, mut second) = (start(&name, ""), start(&name, ""));
+    expect(&mut probe, "ProcessRunning").await;
+    stays_asleep(&mut probe).await;
+    first.0.kill().unwrap();
+    first.0.wait().unwrap();
+    expect(&mut probe, "ProcessRunning").await;
+    second.0.kill().unwrap();
+    woken_to(&mut probe, "ProcessNotRunning").await;
+}
+
+#[tokio::test]
+async fn a_long_name_must_fit_in_full_and_the_command_line_with_it() {
+    let name = unique_name("a-rather-long-name");
+    let _daemon = start(&name, "--mode=primary");
+    for (keys, reason) in [
+        (format!("name = '{name}'"), "ProcessRunning"),
+        (format!("name = '{name}x'"), "ProcessNotRunning"),
+        (format!("cmdline = '{name} -c .* --mode=primary$'"), "ProcessRunning"),
+        (format!("name = '{name}'\ncmdline = 'standby'"), "ProcessNotRunning"),
+    ] {
+        expect(&mut probe("/", "process", &keys), reason).await;
+    }
+}
+
+#[test]
+fn it_looks_at_the_hosts_processes_and_not_the_agents() {
+    isolated(async |root| {
+        let machine = Machine::new(root);
+        let _own = start("sh", "the-daemon");
+        let mut probe = probe(root, "process", "cmdline = 'the-daemon'");
+        expect(&mut probe, "ProcessNotRunning").await;
+        let mut daemon = machine.start("echo the-daemon; read -r _");
+        expect(&mut probe, "ProcessRunning").await;
+        drop(daemon.0.stdin.take());
+        eventually("it has ended", async || daemon.0.try_wait().unwrap()).await;
+        expect(&mut probe, "ProcessNotRunning").await;
+    });
+}
+
+#[tokio::test]
+async fn without_the_hosts_proc_it_cannot_tell() {
+    let host = FakeHost::new();
+    expect_saying(&mut probe(host.root(), "process", "name = 'sh'"), "AgentDenied", "mount the host's /proc").await;
+}
+
+#[test]
+fn a_search_that_hangs_times_out() {
+    isolated(async |root| {
+        let _machine = Machine::new(root);
+        let mut probe = probe(root, "process", "name = 'sh'");
+        let Some(mount) = HungMount::at(&root.join("proc")) else { return };
+        time_out(&mut probe, || mount.requests() > 0).await;
+    });
+}
+
+#[test]
+fn keys_that_fit_nothing_or_everything_are_refused() {
+    for keys in ["", "name = ''", "name = '/usr/bin/containerd'", "cmdline = ''"] {
+        assert!(check("process", keys).is_err(), "{keys}");
+    }
+}
