@@ -3,10 +3,13 @@
 mod completions;
 pub mod flags;
 pub mod output;
+mod validate;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::config::ConfigError;
 
 const EXIT_STATUS: &str = "Exit status: 0 yes, 1 no, 2 bad usage or configuration.";
 
@@ -21,12 +24,14 @@ struct Cli {
 /// The help of each is the doc comment on its `Args`.
 #[derive(Subcommand)]
 enum Command {
+    Validate(validate::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Validate(args) => validate::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }
@@ -41,6 +46,10 @@ pub fn main() -> ExitCode {
     let matches = flags::fit_to_environment(command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     cli.command.run().unwrap_or_else(|error| {
+        if let Some(error) = error.downcast_ref::<ConfigError>() {
+            output::note(error.render(output::Palette::stderr().coloured));
+            return ExitCode::from(BAD_USAGE);
+        }
         output::error(format_args!("{error:#}"));
         if error.is::<BadUsage>() { ExitCode::from(BAD_USAGE) } else { ExitCode::FAILURE }
     })
@@ -49,7 +58,7 @@ pub fn main() -> ExitCode {
 /// The exit status for bad usage or configuration.
 pub const BAD_USAGE: u8 = 2;
 
-/// An error that ends a command with status 2. Any other ends it with 1.
+/// An error that ends a command with status 2, as a [`ConfigError`] does. Any other ends it with 1.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct BadUsage(pub String);

@@ -122,6 +122,19 @@ impl ProbeConfig {
         }
     }
 
+    /// Its condition's status while it passes.
+    pub fn passing_status(&self) -> ConditionStatus {
+        match self.polarity {
+            Polarity::Ready => ConditionStatus::True,
+            Polarity::Problem => ConditionStatus::False,
+        }
+    }
+
+    /// Whether it is sure to select every node that `selector` does.
+    pub fn runs_wherever(&self, selector: &Selector) -> bool {
+        self.node_selector.terms.iter().all(|term| selector.terms.contains(term))
+    }
+
     /// The probes in its `of`.
     pub fn members(&self) -> &[String] {
         match &self.source {

@@ -1,0 +1,172 @@
+//! The configuration's text, as read from disk.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nodegate_probes::host::is_absent;
+use nodegate_probes::text;
+use ring::digest;
+
+use super::{ConfigError, Loaded, Mistake, Overrides};
+
+const FILE_LIMIT: usize = 1 << 20;
+const TOTAL_LIMIT: usize = 16 << 20;
+
+/// The main file, then those of `conf.d` in name order. Two are equal if their names and text are.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Files(Vec<Text>);
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Text {
+    pub path: PathBuf,
+    pub text: String,
+    /// Where it begins if all files are laid end to end, so that one offset names both a file and a place in it.
+    pub start: usize,
+}
+
+impl Text {
+    pub fn is_yaml(&self) -> bool {
+        self.path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
+    }
+}
+
+impl Files {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let mut texts = vec![(path.to_owned(), read_text(path)?)];
+        let (mut mistakes, mut total) = (Vec::new(), 0);
+        let folder = drop_in_folder(path);
+        for path in drop_ins(&folder).map_err(|error| unreadable(&folder, &error))? {
+            // Opening a pipe would wait for ever.
+            let text = match fs::metadata(&path) {
+                Ok(metadata) if !metadata.is_file() => {
+                    Err(Mistake::new(format!("{} is not a file", path.display()), "move it out of conf.d"))
+                }
+                _ => read_text(&path),
+            };
+            match text {
+                Ok(text) => {
+                    total += text.len();
+                    texts.push((path, text));
+                }
+                Err(mistake) => mistakes.push(mistake),
+            }
+            if total > TOTAL_LIMIT {
+                let message = format!("the files in {} are over 16 MiB in all", folder.display());
+                return Err(Mistake::new(message, "keep only nodegate's configuration there").into());
+            }
+        }
+        if mistakes.is_empty() { Ok(Self::from_texts(texts)) } else { Err(ConfigError::new(mistakes, false)) }
+    }
+
+    /// Names and texts that are not on disk. A name's extension says whether its text is TOML or YAML.
+    pub fn from_texts(texts: impl IntoIterator<Item = (impl Into<PathBuf>, impl Into<String>)>) -> Self {
+        let mut end = 0;
+        let lay = |(path, text): (PathBuf, String)| {
+            let start = end;
+            // One apart, so that a mistake at a file's very end is not in the next.
+            end += text.len() + 1;
+            Text { path, text, start }
+        };
+        Self(texts.into_iter().map(|(path, text)| (path.into(), text.into())).map(lay).collect())
+    }
+
+    pub fn parse(&self, overrides: &Overrides) -> Result<Loaded, ConfigError> {
+        super::load::parse(self, overrides)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.0.iter().map(|file| file.path.as_path())
+    }
+
+    pub(super) fn texts(&self) -> &[Text] {
+        &self.0
+    }
+
+    pub(super) fn at(&self, offset: usize) -> Option<&Text> {
+        self.0.iter().rfind(|file| file.start <= offset)
+    }
+
+    /// The same on every node with the same text, wherever the files are.
+    pub(super) fn hash(&self) -> String {
+        short_digest(self.0.iter().map(|file| file.text.as_str()))
+    }
+}
+
+/// The text may hold secrets.
+impl std::fmt::Debug for Files {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} ({})", self.paths().collect::<Vec<_>>(), self.hash())
+    }
+}
+
+pub(super) fn short_digest<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+    let mut context = digest::Context::new(&digest::SHA256);
+    for text in texts {
+        context.update(text.as_bytes());
+        context.update(&[0]);
+    }
+    context.finish().as_ref().iter().take(6).map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(super) fn drop_in_folder(main: &Path) -> PathBuf {
+    main.with_file_name("conf.d")
+}
+
+/// Hidden names are left out: they are a ConfigMap's workings and editors' leavings.
+pub(super) fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = match fs::read_dir(folder) {
+        Ok(entries) => entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?,
+        Err(error) if is_absent(&error) => return Ok(Vec::new()),
+        Err(error) => return Err(error),
+    };
+    paths.retain(|path| {
+        path.file_name().is_some_and(|name| !name.as_bytes().starts_with(b"."))
+            && path.extension().is_some_and(|extension| ["toml", "yaml", "yml"].iter().any(|known| extension == *known))
+    });
+    paths.sort();
+    Ok(paths)
+}
+
+fn read_text(path: &Path) -> Result<String, Mistake> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_LIMIT as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(path, &error))?;
+    if bytes.len() > FILE_LIMIT {
+        return Err(Mistake::new(format!("{} is over 1 MiB", path.display()), "split it into files in conf.d"));
+    }
+    decode(bytes).map_err(|line| {
+        Mistake::new(format!("{}:{line}: this line is not UTF-8", path.display()), "save the file as UTF-8")
+    })
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Mistake {
+    let help = match error.kind() {
+        io::ErrorKind::NotFound if path.is_symlink() => "it is a link to nothing: repair or remove it",
+        io::ErrorKind::NotFound => "name another file with --config, or start one from what `nodegate init` prints",
+        io::ErrorKind::IsADirectory => "give --config the file in it; the conf.d beside that file is read too",
+        io::ErrorKind::PermissionDenied => "let this user read it, or run as root",
+        _ => "check its path and its file system",
+    };
+    Mistake::new(format!("can't read {}: {}", path.display(), text::error(error)), help)
+}
+
+/// A file's text without its byte-order mark and with plain line ends, or the line that isn't text.
+/// PowerShell's `>` writes UTF-16.
+pub fn decode(bytes: Vec<u8>) -> Result<String, usize> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = rest.as_chunks();
+        let mut text = String::new();
+        let whole = char::decode_utf16(pairs.iter().copied().map(unit)).try_for_each(|c| c.map(|c| text.push(c)));
+        if whole.is_ok() && odd.is_empty() { Ok(text) } else { Err(text.split('\n').count()) }
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes)
+            .map_err(|error| error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&b| b == b'\n').count())?,
+    };
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}

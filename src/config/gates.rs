@@ -1,0 +1,228 @@
+//! `[gate.NAME]`, and what holds between gates and probes.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use toml::de::DeValue;
+
+use super::document::Value;
+use super::keys::{GateKeys, RequirementKeys};
+use super::load::check_name;
+use super::report::{Report, Span};
+use super::table::{Table, sort_of};
+use super::{ConditionRequirement, GateConfig, Mode, ProbeConfig, Requirement, order, probes};
+use crate::node::{ConditionStatus, Effect, Taint};
+
+pub const TAINT_PREFIX: &str = "readiness.k8s.io/";
+/// A NodeReadinessRule's name may be this long.
+pub const LONGEST_NAME: usize = 253;
+/// Their controllers would fight the agent, or miss their cue.
+const KUBERNETES_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
+/// Twice the period at which most writers refresh a heartbeat.
+const SAFE_HEARTBEAT_AGE: Duration = Duration::from_secs(600);
+
+/// A gate that is not yet checked against the probes and the other gates.
+pub struct Draft {
+    /// Its `require` is still empty.
+    pub gate: GateConfig,
+    pub require: Vec<(Requirement, Span)>,
+    pub span: Span,
+    pub taint_span: Span,
+}
+
+pub fn read(section: Option<Table>, report: &mut Report) -> Vec<Draft> {
+    let tables = section.map(|section| section.keys).unwrap_or_default();
+    let mut read_one = |(name, value): (toml::Spanned<_>, _)| {
+        let example = "write each gate as [gate.NAME], with single brackets and its keys below";
+        let table = Table::new(format!("gate `{}`", name.get_ref()), value, example, report)?;
+        let text: &std::borrow::Cow<str> = name.get_ref();
+        // The default taint holds the name.
+        check_name("a gate", text, if table.has("taint") { LONGEST_NAME } else { 63 }, name.span(), report);
+        gate(text, table, report)
+    };
+    tables.into_iter().filter_map(&mut read_one).collect()
+}
+
+fn gate(name: &str, mut table: Table, report: &mut Report) -> Option<Draft> {
+    let keys: GateKeys = table.read(report)?;
+    let taint = keys.taint.unwrap_or_else(|| Taint {
+        key: format!("{TAINT_PREFIX}{name}"),
+        value: String::new(),
+        effect: Effect::NoSchedule,
+        time_added: None,
+    });
+    if taint.effect == Effect::NoExecute && !keys.allow_eviction {
+        let help = "add `allow_eviction = true` if that is meant; NoSchedule only keeps new pods away";
+        report.error(table.span_of("taint"), "a NoExecute taint evicts the node's running pods", help);
+    }
+    if keys.on_timeout.is_some() && !table.has("timeout") {
+        report.warn(table.span_of("on_timeout"), "`on_timeout` does nothing without `timeout`", "add a `timeout`");
+    }
+    let require_span = table.span_of("require");
+    let items = table.take_list("require", report);
+    if items.as_ref().is_some_and(Vec::is_empty) {
+        report.error(
+            require_span,
+            "`require` is empty",
+            "name a probe, or a condition as in { condition = \"Ready\" }",
+        );
+    }
+    let require = items.into_iter().flatten().filter_map(|item| requirement(item, keys.mode, report)).collect();
+    let gate = GateConfig {
+        name: name.into(),
+        require: Vec::new(),
+        taint,
+        mode: keys.mode,
+        policy: keys.policy.unwrap_or_default(),
+        node_selector: keys.node_selector.unwrap_or_default(),
+        dry_run: keys.dry_run,
+        timeout: keys.timeout.map(|period| period.0),
+        on_timeout: keys.on_timeout.unwrap_or_default(),
+    };
+    Some(Draft { gate, require, taint_span: table.span_of("taint"), span: table.span })
+}
+
+fn requirement(item: Value, mode: Mode, report: &mut Report) -> Option<(Requirement, Span)> {
+    let span = item.span();
+    let table = match item.into_inner() {
+        DeValue::String(name) => return Some((Requirement::Probe(name.into()), span)),
+        DeValue::Table(keys) => Table { title: "a requirement".into(), span, keys },
+        other => {
+            let help = "write a probe's name in quotes, or a condition as in { condition = \"Ready\" }";
+            report.error(span, format!("`require` can't hold {}", sort_of(&other)), help);
+            return None;
+        }
+    };
+    let keys: RequirementKeys = table.read(report)?;
+    let max_heartbeat_age = keys.max_heartbeat_age.map(|period| period.0);
+    if max_heartbeat_age.is_some() && keys.default_status.is_some() {
+        let message = "`default_status` can't stand beside `max_heartbeat_age`";
+        report.error(
+            table.span_of("default_status"),
+            message,
+            "a missing condition has no heartbeat: remove one of the two",
+        );
+    }
+    if max_heartbeat_age.is_some_and(|age| age < SAFE_HEARTBEAT_AGE) {
+        let message = "`max_heartbeat_age` is under 10m, and most writers refresh only every 5m";
+        report.warn(
+            table.span_of("max_heartbeat_age"),
+            message,
+            "keep it above twice the writer's period, or healthy nodes are tainted",
+        );
+    }
+    let requirement = ConditionRequirement {
+        condition: keys.condition,
+        status: keys.status.map_or(ConditionStatus::True, |status| status.0),
+        default_status: keys.default_status.map(|status| status.0),
+        max_heartbeat_age,
+        this_boot: keys.this_boot.unwrap_or(mode != Mode::BootstrapOnly),
+    };
+    Some((Requirement::Condition(requirement), table.span_of("condition")))
+}
+
+pub fn finish(drafts: Vec<Draft>, probes: &[probes::Draft], report: &mut Report) -> Vec<GateConfig> {
+    for (index, draft) in drafts.iter().enumerate() {
+        check_against_earlier(draft, &drafts[..index], report);
+    }
+    let named = || probes.iter().map(|draft| &draft.probe).filter(|probe| !probe.inline);
+    let names: HashSet<_> = named().map(|probe| probe.name.as_str()).collect();
+    let writers: HashMap<_, _> = named().filter_map(|probe| Some((probe.condition.as_deref()?, probe))).collect();
+
+    let finish_one = |Draft { mut gate, require, .. }| {
+        let mut required_probes = HashSet::new();
+        for (requirement, span) in require {
+            let requirement = match requirement {
+                Requirement::Probe(name) if names.contains(name.as_str()) => Requirement::Probe(name),
+                Requirement::Probe(name) => {
+                    let message = format!("there is no probe `{name}`");
+                    if let Some(probe) = writers.get(name.as_str()) {
+                        report.error(span, message, format!("that is a condition: name its probe, `{}`", probe.name));
+                    } else if name.contains('/')
+                        || name.starts_with(|c: char| c.is_ascii_uppercase())
+                            && !names.contains(name.to_lowercase().as_str())
+                    {
+                        report.error(
+                            span,
+                            message,
+                            format!("for another writer's condition, write {{ condition = {name:?} }}"),
+                        );
+                    } else {
+                        order::unknown_probe(&name, span, probes, report);
+                    }
+                    continue;
+                }
+                Requirement::Condition(wanted) => {
+                    check_type(&wanted.condition, &span, report);
+                    match writers.get(wanted.condition.as_str()) {
+                        Some(probe) => on_own_condition(wanted, probe, &gate, span, report),
+                        None => Requirement::Condition(wanted),
+                    }
+                }
+            };
+            if !matches!(&requirement, Requirement::Probe(name) if !required_probes.insert(name.clone())) {
+                gate.require.push(requirement);
+            }
+        }
+        gate
+    };
+    drafts.into_iter().map(finish_one).collect()
+}
+
+fn check_against_earlier(draft: &Draft, earlier: &[Draft], report: &mut Report) {
+    let GateConfig { name, taint, .. } = &draft.gate;
+    if let Some(prefix) = KUBERNETES_TAINTS.iter().find(|prefix| taint.key.starts_with(*prefix)) {
+        let help = format!("choose a key of your own, as in \"{TAINT_PREFIX}{name}\"");
+        report.error(draft.taint_span.clone(), format!("taints under `{prefix}` belong to Kubernetes"), help);
+    }
+    if let Some(first) = earlier.iter().find(|first| first.gate.name == *name) {
+        let help = "a NodeReadinessRule becomes a gate of its name: rename or remove one";
+        report.clash(first.span.clone(), draft.span.clone(), format!("two gates are named `{name}`"), help);
+    } else if let Some(first) = earlier.iter().find(|first| first.gate.taint.is(taint)) {
+        let message =
+            format!("gates `{}` and `{name}` both own the taint `{}:{:?}`", first.gate.name, taint.key, taint.effect);
+        let help = "give each its own key, or put both lists of requirements in one gate";
+        report.clash(first.taint_span.clone(), draft.taint_span.clone(), message, help);
+    }
+}
+
+/// The API server takes any text as a type, so this refuses only what no writer would choose.
+fn check_type(condition: &str, span: &Span, report: &mut Report) {
+    if !(1..=316).contains(&condition.len()) || !condition.chars().all(|c| c.is_ascii_graphic()) {
+        let help = "copy it from `kubectl describe node`: at most 316 characters, with no spaces";
+        report.error(span.clone(), format!("{condition:?} is not a condition's type"), help);
+    }
+}
+
+/// The agent knows its own probe's result sooner, and more surely, than the Node shows it.
+fn on_own_condition(
+    wanted: ConditionRequirement,
+    probe: &ProbeConfig,
+    gate: &GateConfig,
+    span: Span,
+    report: &mut Report,
+) -> Requirement {
+    let (condition, name) = (&wanted.condition, &probe.name);
+    if wanted.max_heartbeat_age.is_some() {
+        let message = format!("`max_heartbeat_age` is for other writers, and this agent writes `{condition}` itself");
+        report.error(span, message, format!("require the probe instead: \"{name}\""));
+    } else if wanted.status != probe.passing_status() {
+        let message = format!(
+            "gate `{}` requires `{condition}` to be {}, which means that probe `{name}` does not pass",
+            gate.name, wanted.status
+        );
+        report.warn(span, message, "check the status and the probe's `polarity`");
+    } else if probe.runs_wherever(&gate.node_selector) {
+        return Requirement::Probe(name.clone());
+    } else {
+        // As a probe it would be skipped on the other nodes, and the gate would open there.
+        let message =
+            format!("gate `{}` also covers nodes where probe `{name}` doesn't publish `{condition}`", gate.name);
+        report.warn(
+            span,
+            message,
+            "give the gate the probe's `node_selector`, unless another writer serves those nodes",
+        );
+    }
+    Requirement::Condition(wanted)
+}

@@ -1,0 +1,273 @@
+//! The keys of `[agent]`, of a gate, and those that all probes share. Their comments are the manual and the schema.
+
+use std::borrow::Cow;
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use nodegate_probes::selector::{self, Selector};
+use nodegate_probes::values::GoDuration;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::{Error, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+
+use super::{Enforcement, Listen, Mode, OnExit, OnTimeout, Polarity, Policy};
+use crate::node::{ConditionStatus, Taint};
+
+/// The agent's own settings.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AgentKeys {
+    /// Two agents on one node need different names; each leaves the other's things alone.
+    #[schemars(extend("default" = "default"))]
+    pub name: Option<String>,
+    /// The longest time between two refreshes of `lastHeartbeatTime`, jittered downward by up to a fifth. At least `1s`.
+    #[schemars(extend("default" = "5m"))]
+    pub heartbeat: Option<Period>,
+    /// What to do with the gates' taints. With `dry-run`, logs, Events and the annotation say what would happen.
+    #[schemars(extend("default" = "off"))]
+    pub taints: Option<Enforcement>,
+    /// The IP address and port for `/healthz`, `/readyz`, `/metrics` and `/status`. `false` turns them off.
+    #[schemars(extend("default" = "127.0.0.1:20260"))]
+    pub listen: Option<Listen>,
+    /// `unknown` sets the conditions to Unknown on SIGTERM.
+    #[schemars(extend("default" = "keep"))]
+    pub on_exit: Option<OnExit>,
+    /// Writes a minute, with a burst of as many. Heartbeats and the first write that withdraws good news don't wait for it.
+    #[schemars(extend("default" = 60))]
+    pub write_limit: Option<NonZeroU32>,
+}
+
+/// A check, and the condition that says how it went.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProbeKeys {
+    /// What to check. A probe needs this or `preset`.
+    pub kind: Option<String>,
+    /// A built-in set of keys. Keys beside it override its own.
+    pub preset: Option<String>,
+    /// The type of the Node condition to publish, `nodegate/NAME` by default. `false` publishes none.
+    pub condition: Option<Published>,
+    /// `problem` swaps True and False on the Node, as node-problem-detector's conditions are.
+    #[schemars(extend("default" = "ready"))]
+    pub polarity: Option<Polarity>,
+    /// Until these probes pass, this one is not run and is False with reason `Waiting`. Once True, it is not pulled down by them.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub after: Option<Vec<toml::Spanned<String>>>,
+    /// The time between attempts while passing.
+    #[schemars(extend("default" = "10s"))]
+    pub interval: Option<Period>,
+    /// The time between attempts while not passing. It is never above `interval`, and relaxes to it after 5 minutes.
+    #[schemars(extend("default" = "200ms"))]
+    pub retry: Option<Period>,
+    /// How long one attempt may take.
+    #[schemars(extend("default" = "5s"))]
+    pub timeout: Option<Period>,
+    /// How long a new pass must last before it counts.
+    #[schemars(extend("default" = "0s"))]
+    pub pass_after: Option<GoDuration>,
+    /// How long a new failure must last before it counts.
+    #[schemars(extend("default" = "0s"))]
+    pub fail_after: Option<GoDuration>,
+    /// The nodes to run on, in kubectl's label selector syntax. All by default.
+    pub node_selector: Option<Selector>,
+}
+
+pub const PROBE_KEYS: &[&str] = &[
+    "kind",
+    "preset",
+    "condition",
+    "polarity",
+    "after",
+    "interval",
+    "retry",
+    "timeout",
+    "pass_after",
+    "fail_after",
+    "node_selector",
+];
+
+/// The keys of the kinds `all` and `any`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CombinedKeys {
+    /// Names of probes, or probes written in place.
+    #[serde(rename = "of")]
+    #[schemars(with = "Vec<serde_json::Value>", length(min = 1))]
+    _of: IgnoredAny,
+}
+
+/// A taint that stays on the node until its requirements hold.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GateKeys {
+    /// Names of probes, or tables for conditions that others write.
+    #[serde(rename = "require")]
+    #[schemars(with = "Vec<serde_json::Value>", length(min = 1))]
+    _require: IgnoredAny,
+    /// `key[=value][:Effect]`. The key is `readiness.k8s.io/NAME` and the effect `NoSchedule` by default.
+    #[serde(default, deserialize_with = "taint")]
+    #[schemars(with = "Option<String>")]
+    pub taint: Option<Taint>,
+    /// Needed for a `NoExecute` taint, which evicts running pods.
+    #[serde(default)]
+    pub allow_eviction: bool,
+    /// Once its requirements hold, the gate is disarmed for the life of the Node object, for this boot, or not at all.
+    #[serde(default)]
+    pub mode: Mode,
+    /// Whether every requirement must hold, or one.
+    #[schemars(extend("default" = "all"))]
+    pub policy: Option<Policy>,
+    /// The nodes to gate, in kubectl's label selector syntax. All by default.
+    pub node_selector: Option<Selector>,
+    /// Only say what this gate would do.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Once the gate has been enforced and closed for this long in this boot, there is a Warning Event.
+    pub timeout: Option<Period>,
+    /// With `open`, the timeout also opens the gate until its requirements next hold.
+    #[schemars(extend("default" = "warn"))]
+    pub on_timeout: Option<OnTimeout>,
+}
+
+fn taint<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Taint>, D::Error> {
+    String::deserialize(deserializer)?.parse().map(Some).map_err(D::Error::custom)
+}
+
+/// A condition that another writer keeps.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RequirementKeys {
+    /// The condition's type.
+    pub condition: String,
+    /// The status that it must have.
+    #[schemars(extend("default" = "True"))]
+    pub status: Option<Status>,
+    /// What a missing condition counts as. Without this, it satisfies nothing.
+    pub default_status: Option<Status>,
+    /// It holds only while its `lastHeartbeatTime` is younger than this. Not with `default_status`.
+    pub max_heartbeat_age: Option<Period>,
+    /// It counts only once its heartbeat is later than the boot. True by default, but for a `bootstrap-only` gate.
+    pub this_boot: Option<bool>,
+}
+
+/// A duration that a timer can run on.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "GoDuration")]
+#[schemars(inline, with = "GoDuration")]
+pub struct Period(pub Duration);
+
+impl TryFrom<GoDuration> for Period {
+    type Error = &'static str;
+
+    fn try_from(GoDuration(duration): GoDuration) -> Result<Self, Self::Error> {
+        match duration.as_millis() {
+            _ if duration.is_zero() => Err("this duration can't be zero: give a longer one, or leave the key out"),
+            0 => Err("this duration is too short: the least is \"1ms\""),
+            _ => Ok(Self(duration)),
+        }
+    }
+}
+
+/// A value that people write with or without quotes.
+pub enum Word {
+    Text(String),
+    Bool(bool),
+}
+
+impl Word {
+    pub fn read<'de, D: Deserializer<'de>>(deserializer: D, expected: &'static str) -> Result<Self, D::Error> {
+        struct Either(&'static str);
+        impl serde::de::Visitor<'_> for Either {
+            type Value = Word;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.0)
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<Word, E> {
+                Ok(Word::Text(text.into()))
+            }
+
+            fn visit_bool<E: Error>(self, value: bool) -> Result<Word, E> {
+                Ok(Word::Bool(value))
+            }
+        }
+        deserializer.deserialize_any(Either(expected))
+    }
+}
+
+/// The schema of a type that is written in place wherever it is used.
+macro_rules! inline_schema {
+    ($type:ty, $schema:tt) => {
+        impl JsonSchema for $type {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!($schema)
+            }
+        }
+    };
+}
+
+inline_schema!(Status, { "enum": ["True", "False", "Unknown", true, false] });
+inline_schema!(Published, { "anyOf": [{ "type": "string" }, { "const": false }] });
+inline_schema!(Listen, { "anyOf": [{ "type": "string" }, { "const": false }] });
+
+#[derive(Clone, Copy)]
+pub struct Status(pub ConditionStatus);
+
+impl<'de> Deserialize<'de> for Status {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        use ConditionStatus::{False, True, Unknown};
+        match Word::read(deserializer, "\"True\", \"False\" or \"Unknown\"")? {
+            Word::Bool(holds) => Ok(Self(if holds { True } else { False })),
+            Word::Text(text) => {
+                let found = [True, False, Unknown].into_iter().find(|it| it.to_string().eq_ignore_ascii_case(&text));
+                found.map_or_else(|| text.parse(), Ok).map(Self).map_err(D::Error::custom)
+            }
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Listen {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Word::read(deserializer, "an address such as \"127.0.0.1:20260\", or false")? {
+            Word::Text(text) => text.parse(),
+            Word::Bool(value) => value.to_string().parse(),
+        }
+        .map_err(D::Error::custom)
+    }
+}
+
+/// The type of the condition that a probe publishes, if it does.
+pub struct Published(pub Option<String>);
+
+/// Kubernetes acts on these, and its own components would write them back.
+const KUBERNETES_CONDITIONS: [&str; 5] =
+    ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];
+
+impl<'de> Deserialize<'de> for Published {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Word::read(deserializer, "a condition's type, or false")? {
+            Word::Bool(false) => Ok(Self(None)),
+            Word::Bool(true) => Err("`condition` can't be true: give a type, or leave it out for `nodegate/NAME`".into()),
+            Word::Text(text) if ["true", "false"].iter().any(|word| text.eq_ignore_ascii_case(word)) => {
+                Err(format!("{text:?} is no type for a condition: to publish none, write false without quotes"))
+            }
+            Word::Text(text) if KUBERNETES_CONDITIONS.contains(&text.as_str()) => Err(format!(
+                "the condition `{text}` belongs to the kubelet and Kubernetes' controllers: choose a type of your own, as in \"example.com/{text}\""
+            )),
+            Word::Text(text) => match selector::check_key(&text) {
+                Ok(()) => Ok(Self(Some(text))),
+                Err(error) => Err(error.replacen("a valid key", "a valid type for a condition", 1)),
+            },
+        }
+        .map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,122 @@
+//! From text to a [`Config`]: the order of the steps.
+
+use toml::de::DeTable;
+
+use super::report::{Report, Span};
+use super::table::Table;
+use super::{Config, ConfigError, Files, Loaded, MOST_GATES, Overrides};
+use super::{agent, document, error, gates, order, probes, rules};
+use crate::state;
+
+pub fn parse(files: &Files, overrides: &Overrides) -> Result<Loaded, ConfigError> {
+    let mut report = Report::default();
+    let (mut tree, mut rules, mut broken_lines) = (Some(DeTable::new()), Vec::new(), Vec::new());
+    for file in files.texts() {
+        if file.is_yaml() {
+            rules.extend(rules::read(file, &mut report));
+            continue;
+        }
+        match (document::parse(file, &mut broken_lines, &mut report), &mut tree) {
+            (Some(later), Some(tree)) => document::merge(tree, later),
+            _ => tree = None,
+        }
+    }
+    let so_far = report.errors.len();
+    let config = tree.map(|tree| read(tree, rules, overrides, &mut report));
+    // A line with a syntax error has had its say.
+    let mut later = report.errors.split_off(so_far);
+    later.retain(|problem| {
+        !problem.span.as_ref().is_some_and(|at| broken_lines.iter().any(|line| line.contains(&at.start)))
+    });
+    report.errors.extend(later);
+    if let Some(config) = config.as_ref().filter(|_| report.errors.is_empty()) {
+        check_size(config, &mut report);
+    }
+
+    match config {
+        Some(config) if report.errors.is_empty() => {
+            let warnings = report.warnings.iter().map(|problem| error::warning(problem, files)).collect();
+            Ok(Loaded { config: Config { hash: files.hash(), ..config }, warnings })
+        }
+        _ => Err(ConfigError::from_report(report, files)),
+    }
+}
+
+fn read(mut tree: DeTable<'_>, rules: Vec<gates::Draft>, overrides: &Overrides, report: &mut Report) -> Config {
+    let mut section = |name: &str, example: &str| Table::new(format!("`{name}`"), tree.remove(name)?, example, report);
+    let agent_table = section("agent", "write [agent], with single brackets");
+    let probe_table = section("probe", "write each probe as [probe.NAME], with single brackets");
+    let gate_table = section("gate", "write each gate as [gate.NAME], with single brackets");
+    for (key, value) in &tree {
+        let name = key.get_ref();
+        if value.get_ref().is_table() || value.get_ref().is_array() {
+            report.unknown(
+                key.span(),
+                format!("there is no section `{name}`"),
+                name,
+                "sections",
+                &["agent", "probe", "gate"],
+            );
+        } else {
+            report.error(
+                key.span(),
+                format!("`{name}` stands in no table"),
+                "put it below [agent], [probe.NAME] or [gate.NAME]",
+            );
+        }
+    }
+
+    let agent = agent::read(agent_table.as_ref(), overrides, report);
+    let gate_count = rules.len() + gate_table.as_ref().map_or(0, |table| table.keys.len());
+    if gate_count > MOST_GATES {
+        let message = format!("there are {gate_count} gates, and the limit is {MOST_GATES}");
+        report.error(None, message, "let one gate require several probes");
+        return Config::default();
+    }
+    let Some(probes) = probes::read(probe_table, report) else { return Config::default() };
+    let mut drafts = gates::read(gate_table, report);
+    drafts.extend(rules);
+
+    if probes.is_empty() && drafts.is_empty() && report.errors.is_empty() {
+        let help = "add a [probe.NAME] or a [gate.NAME]; `nodegate init` prints some for this host";
+        report.error(0..0, "the configuration has neither a probe nor a gate", help);
+    }
+    if let (Some(first), None, false) =
+        (drafts.first(), overrides.taints, agent_table.is_some_and(|it| it.has("taints")))
+    {
+        let help =
+            "set `taints` in [agent] to \"enforce\" or \"dry-run\", or to \"off\" if another controller moves them";
+        report.warn(
+            first.span.clone(),
+            "there are gates but `taints` is not set, so no taint is added or removed",
+            help,
+        );
+    }
+    let gates = gates::finish(drafts, &probes, report);
+    Config { agent, probes: order::finish(probes, report), gates, hash: String::new() }
+}
+
+fn check_size(config: &Config, report: &mut Report) {
+    let size = state::largest_size(config);
+    if size > state::SIZE_BUDGET {
+        let (needed, budget) = (size.div_ceil(1024), state::SIZE_BUDGET / 1024);
+        let message =
+            format!("the agent's annotation on the Node could grow to {needed} KiB, and only {budget} KiB fit");
+        report.error(None, message, "use fewer probes and gates, or shorter names, conditions and taints");
+    }
+}
+
+/// Names go into annotation keys, condition types, taints, URLs and metrics, so they keep to what all of those allow.
+pub fn check_name(of: &str, name: &str, longest: usize, span: Span, report: &mut Report) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    let fits = name.len() <= longest
+        && name.starts_with(plain)
+        && name.ends_with(plain)
+        && name.chars().all(|c| plain(c) || "-_.".contains(c));
+    if !fits {
+        let help =
+            format!("use at most {longest} letters, digits, `-`, `_` or `.`, with a letter or digit at each end");
+        report.error(span, format!("{name:?} can't be the name of {of}"), help);
+    }
+    fits
+}

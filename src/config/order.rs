@@ -1,0 +1,95 @@
+//! What holds between probes: their conditions differ, the names that they use exist, and none waits for itself.
+
+use std::collections::HashMap;
+
+use super::ProbeConfig;
+use super::probes::Draft;
+use super::report::{Report, Span};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mark {
+    Unseen,
+    OnPath,
+    Placed,
+}
+
+struct Walk<'a> {
+    drafts: &'a [Draft],
+    by_name: HashMap<&'a str, usize>,
+    marks: Vec<Mark>,
+    path: Vec<&'a str>,
+    order: Vec<usize>,
+}
+
+/// The probes, each behind those that it names.
+pub fn finish(drafts: Vec<Draft>, report: &mut Report) -> Vec<ProbeConfig> {
+    check_conditions(&drafts, report);
+    let mut walk = Walk {
+        drafts: &drafts,
+        by_name: drafts.iter().enumerate().map(|(index, draft)| (draft.probe.name.as_str(), index)).collect(),
+        marks: vec![Mark::Unseen; drafts.len()],
+        path: Vec::new(),
+        order: Vec::with_capacity(drafts.len()),
+    };
+    for index in (0..drafts.len()).filter(|&index| !drafts[index].probe.inline) {
+        walk.place(index, report);
+    }
+    let order = walk.order;
+    let mut unplaced: Vec<_> = drafts.into_iter().map(|draft| Some(draft.probe)).collect();
+    let mut probes = Vec::with_capacity(order.len());
+    probes.extend(order.into_iter().filter_map(|index| unplaced[index].take()));
+    probes
+}
+
+impl Walk<'_> {
+    /// The limit on probes bounds the depth.
+    fn place(&mut self, index: usize, report: &mut Report) {
+        if self.marks[index] != Mark::Unseen {
+            return;
+        }
+        let drafts = self.drafts;
+        self.marks[index] = Mark::OnPath;
+        self.path.push(&drafts[index].probe.name);
+        for link in &drafts[index].links {
+            let name = link.name.get_ref().as_str();
+            match self.by_name.get(name).copied().filter(|&other| drafts[other].probe.inline == link.is_inline) {
+                None => unknown_probe(name, link.name.span(), drafts, report),
+                Some(other) if self.marks[other] == Mark::OnPath => self.cycle(name, link.name.span(), report),
+                Some(other) => self.place(other, report),
+            }
+        }
+        self.path.pop();
+        self.marks[index] = Mark::Placed;
+        self.order.push(index);
+    }
+
+    fn cycle(&self, name: &str, span: Span, report: &mut Report) {
+        if !report.overflowed {
+            let ring: Vec<_> = self.path.iter().copied().skip_while(|step| *step != name).chain([name]).collect();
+            let message = format!("probe `{name}` waits for itself: {}", ring.join(" -> "));
+            report.error(span, message, "take one of these out of its `after` or `of`");
+        }
+    }
+}
+
+pub fn unknown_probe(name: &str, span: Span, drafts: &[Draft], report: &mut Report) {
+    if !report.overflowed {
+        let known: Vec<_> = drafts.iter().filter(|it| !it.probe.inline).map(|it| it.probe.name.as_str()).collect();
+        report.unknown(span, format!("there is no probe `{name}`"), name, "probes", &known);
+    }
+}
+
+fn check_conditions(drafts: &[Draft], report: &mut Report) {
+    let mut writers: HashMap<&str, &Draft> = HashMap::new();
+    for draft in drafts {
+        let Some(condition) = &draft.probe.condition else { continue };
+        let first = *writers.entry(condition).or_insert(draft);
+        if !std::ptr::eq(first, draft) {
+            let message =
+                format!("probes `{}` and `{}` both publish `{condition}`", first.probe.name, draft.probe.name);
+            let help =
+                "give each its own, or set `condition = false` in both and publish it from a probe of kind `all`";
+            report.clash(first.condition_span.clone(), draft.condition_span.clone(), message, help);
+        }
+    }
+}

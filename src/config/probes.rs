@@ -1,0 +1,278 @@
+//! `[probe.NAME]`, each on its own.
+
+use nodegate_probes::selector::Selector;
+use nodegate_probes::{KindEntry, kinds, presets, text};
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::document::{self, Value};
+use super::keys::{CombinedKeys, PROBE_KEYS, Period, ProbeKeys};
+use super::load::check_name;
+use super::report::{Report, Span, nearest};
+use super::table::{Shape, Table, sort_of};
+use super::{MOST_PROBES, Policy, ProbeConfig, Source};
+
+const DEEPEST: usize = 8;
+
+/// A probe whose links to others are not checked yet. One with mistakes is kept too, so that its name is known.
+pub struct Draft {
+    pub probe: ProbeConfig,
+    /// The probes that it names in `after`, then those in `of`.
+    pub links: Vec<Link>,
+    pub condition_span: Span,
+}
+
+pub struct Link {
+    pub name: Spanned<String>,
+    pub is_inline: bool,
+}
+
+/// What a probe in `of` takes from the probe that it is written in.
+#[derive(Clone, Default)]
+struct Inherited {
+    depth: usize,
+    interval: Option<Period>,
+    retry: Option<Period>,
+    timeout: Option<Period>,
+    node_selector: Selector,
+}
+
+struct Reader<'r> {
+    drafts: Vec<Draft>,
+    report: &'r mut Report,
+}
+
+/// `None` if there are too many.
+pub fn read(section: Option<Table>, report: &mut Report) -> Option<Vec<Draft>> {
+    let tables = section.map(|section| section.keys).unwrap_or_default();
+    let count = tables.len();
+    let mut reader = Reader { drafts: Vec::with_capacity(count.min(MOST_PROBES)), report };
+    for (name, value) in tables.into_iter().take_while(|_| count <= MOST_PROBES) {
+        check_name("a probe", name.get_ref(), 63, name.span(), reader.report);
+        reader.probe(name.get_ref(), value, &Inherited::default());
+    }
+    let help = "a probe written inside `of` counts too; check several things with one `exec`, or drop some";
+    if count > MOST_PROBES {
+        reader.report.error(None, format!("there are {count} probes, and the limit is {MOST_PROBES}"), help);
+    } else if reader.drafts.len() > MOST_PROBES {
+        reader.report.error(None, format!("there are more probes than the limit of {MOST_PROBES}"), help);
+    } else {
+        return Some(reader.drafts);
+    }
+    None
+}
+
+impl Reader<'_> {
+    fn probe(&mut self, name: &str, value: Value, parent: &Inherited) {
+        if self.drafts.len() > MOST_PROBES {
+            return;
+        }
+        let (span, inline) = (value.span(), parent.depth > 0);
+        let example = "write each probe as [probe.NAME], with single brackets and its keys below";
+        let mut table = Table::new(format!("probe `{name}`"), value, example, self.report).unwrap_or_else(|| Table {
+            title: String::new(),
+            span,
+            keys: DeTable::new(),
+        });
+        if inline {
+            self.refuse_conditions(&mut table);
+        }
+        let retry_is_own = table.has("retry");
+        let preset_is_sound = self.apply_preset(&mut table);
+        let common = table.split_off(PROBE_KEYS);
+        let keys: ProbeKeys = common.read(self.report).unwrap_or_default();
+
+        let mut inherited = Inherited {
+            depth: parent.depth + 1,
+            interval: keys.interval.or(parent.interval),
+            retry: keys.retry.or(parent.retry),
+            timeout: keys.timeout.or(parent.timeout),
+            node_selector: parent.node_selector.clone(),
+        };
+        inherited.node_selector.terms.extend(keys.node_selector.unwrap_or_default().terms);
+        let after = keys.after.unwrap_or_default();
+        let mut links: Vec<_> = after.into_iter().map(|name| Link { name, is_inline: false }).collect();
+        let after = unique_names(&links);
+
+        let source = match keys.kind.as_deref() {
+            _ if !preset_is_sound || table.title.is_empty() => None,
+            Some(kind @ ("all" | "any")) => {
+                let members = self.members(name, &mut table, keys.preset.as_deref(), &inherited);
+                self.warn_of_idle_timing(&common, &members);
+                let names = unique_names(&members);
+                links.extend(members);
+                Some(Source::Combined(if kind == "all" { Policy::All } else { Policy::Any }, names))
+            }
+            kind => self.find_kind(kind, &common, &table).and_then(|kind| self.check(kind, &table)),
+        };
+        let default = ProbeConfig::new(name, source.unwrap_or(Source::Combined(Policy::All, Vec::new())));
+        let interval = inherited.interval.map_or(default.interval, |period| period.0);
+        let retry = inherited.retry.map_or(default.retry, |period| period.0);
+        if retry_is_own && retry > interval {
+            let message = format!("`retry` is above `interval`, so it is {} too", text::duration(interval));
+            self.report.warn(common.span_of("retry"), message, "lower `retry` or raise `interval`");
+        }
+        let probe = ProbeConfig {
+            inline,
+            condition: keys.condition.map_or(default.condition, |published| published.0).filter(|_| !inline),
+            polarity: keys.polarity.filter(|_| !inline).unwrap_or_default(),
+            after,
+            interval,
+            retry: retry.min(interval),
+            timeout: inherited.timeout.map_or(default.timeout, |period| period.0),
+            pass_after: keys.pass_after.map_or(default.pass_after, |duration| duration.0),
+            fail_after: keys.fail_after.map_or(default.fail_after, |duration| duration.0),
+            node_selector: inherited.node_selector,
+            ..default
+        };
+        self.drafts.push(Draft { probe, links, condition_span: common.span_of("condition") });
+    }
+
+    fn refuse_conditions(&mut self, table: &mut Table) {
+        for key in ["condition", "polarity"] {
+            // `condition = false` only says what is so anyway.
+            if let Some(value) = table.take(key).filter(|value| value.get_ref().as_bool() != Some(false)) {
+                let message = format!("a probe inside `of` publishes no condition, so it takes no `{key}`");
+                self.report.error(value.span(), message, "give it a [probe.NAME] of its own, and name that in `of`");
+            }
+        }
+    }
+
+    /// Fills in the preset's keys. They all take the place of its name, since the user's files don't hold them.
+    fn apply_preset(&mut self, table: &mut Table) -> bool {
+        let Some(value) = table.keys.get("preset") else { return true };
+        let (span, Some(name)) = (value.span(), value.get_ref().as_str()) else { return false };
+        let Some(preset) = presets::find(name) else {
+            let message = format!("there is no preset `{name}`");
+            if kind_names().contains(&name) {
+                self.report.error(span, message, format!("it is a kind: write kind = \"{name}\""));
+            } else {
+                let known: Vec<_> = presets::PRESETS.iter().map(|preset| preset.name).collect();
+                self.report.unknown(span, message, name, "presets", &known);
+            }
+            return false;
+        };
+        let keys = match DeTable::parse(preset.toml) {
+            Ok(keys) => document::move_table(keys.into_inner(), &|_| span.clone()),
+            Err(error) => {
+                self.report.error(span, format!("the preset is broken: {}", error.message()), "report this as a bug");
+                return false;
+            }
+        };
+        let kind_in = |keys: &DeTable| keys.get("kind").and_then(|kind| kind.get_ref().as_str()).map(str::to_owned);
+        if let (Some(own), Some(its)) = (kind_in(&table.keys), kind_in(&keys))
+            && own != its
+        {
+            let message = format!("the preset `{}` is of kind `{its}`, not `{own}`", preset.name);
+            self.report.clash(span, table.span_of("kind"), message, "remove `kind` or `preset`");
+            return false;
+        }
+        for (key, value) in keys {
+            table.keys.entry(key).or_insert(value);
+        }
+        true
+    }
+
+    fn find_kind(&mut self, name: Option<&str>, common: &Table, rest: &Table) -> Option<&'static KindEntry> {
+        let span = common.span_of("kind");
+        match name.map(|name| (name, kinds::find(name))) {
+            Some((_, Some(kind))) => return Some(kind),
+            Some((name, None)) if presets::find(name).is_some() => {
+                self.report.error(
+                    span,
+                    format!("there is no kind `{name}`"),
+                    format!("it is a preset: write preset = \"{name}\""),
+                );
+            }
+            Some((name, None)) => {
+                self.report.unknown(span, format!("there is no kind `{name}`"), name, "kinds", &kind_names())
+            }
+            None if common.has("kind") => {}
+            None => {
+                let misspelt =
+                    rest.keys.keys().find_map(|key| Some((key, nearest(key.get_ref(), ["kind", "preset"])?)));
+                let message = format!("{} has neither `kind` nor `preset`", common.title);
+                match misspelt {
+                    Some((key, meant)) => self.report.error(key.span(), message, format!("did you mean `{meant}`?")),
+                    None => self.report.error(
+                        span,
+                        message,
+                        format!("the kinds are {}; `nodegate presets` lists the presets", kind_names().join(", ")),
+                    ),
+                }
+            }
+        }
+        None
+    }
+
+    fn check(&mut self, kind: &KindEntry, table: &Table) -> Option<Source> {
+        let errors_before = self.report.errors.len();
+        let shape = Shape { parse: kind.parse, schema: kind.schema, siblings: PROBE_KEYS };
+        let check = table.read_as(&shape, self.report)?;
+        // With a bad key left out, what the kind says of the rest may be wrong.
+        if self.report.errors.len() == errors_before {
+            for problem in check.key_problems() {
+                self.report.error(table.span_of(problem.key.unwrap_or_default()), problem.message, problem.help);
+            }
+        }
+        Some(Source::Check(check))
+    }
+
+    fn members(&mut self, name: &str, table: &mut Table, preset: Option<&str>, inherited: &Inherited) -> Vec<Link> {
+        let errors_before = self.report.errors.len();
+        table.read_as(&Shape::<CombinedKeys>::beside(PROBE_KEYS), self.report);
+        if let Some(preset) = preset {
+            for problem in self.report.errors.iter_mut().skip(errors_before).filter(|it| !it.help.starts_with("did")) {
+                problem.help = format!(
+                    "the preset is made of several probes: to change one, copy what `nodegate presets {preset}` prints"
+                );
+            }
+        }
+        let span = table.span_of("of");
+        let Some(items) = table.take_list("of", self.report) else { return Vec::new() };
+        if items.is_empty() {
+            self.report.error(span, "`of` is empty", "name at least one probe");
+        } else if inherited.depth > DEEPEST {
+            self.report.error(span, format!("probes are nested over {DEEPEST} deep"), "give some of them names");
+            return Vec::new();
+        }
+        let link = |(index, item): (usize, Value)| {
+            let span = item.span();
+            match item.get_ref() {
+                DeValue::String(other) => Some(Link { name: Spanned::new(span, other.to_string()), is_inline: false }),
+                DeValue::Table(_) => {
+                    let name = format!("{name}[{index}]");
+                    self.probe(&name, item, inherited);
+                    Some(Link { name: Spanned::new(span, name), is_inline: true })
+                }
+                other => {
+                    let help =
+                        "write a probe's name in quotes, or a probe as in { kind = \"file\", path = \"/run/ok\" }";
+                    self.report.error(span, format!("`of` can't hold {}", sort_of(other)), help);
+                    None
+                }
+            }
+        };
+        items.into_iter().enumerate().filter_map(link).collect()
+    }
+
+    fn warn_of_idle_timing(&mut self, common: &Table, members: &[Link]) {
+        for key in ["interval", "retry", "timeout"] {
+            if common.has(key) && !members.iter().any(|member| member.is_inline) {
+                let message = format!("`{key}` does nothing in {}, which only combines others", common.title);
+                self.report.warn(common.span_of(key), message, "set it on the probes in `of`");
+            }
+        }
+    }
+}
+
+fn unique_names(links: &[Link]) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    links.iter().map(|link| link.name.get_ref()).filter(|name| seen.insert(*name)).cloned().collect()
+}
+
+pub fn kind_names() -> Vec<&'static str> {
+    let mut names: Vec<_> = kinds::KINDS.iter().map(|kind| kind.name).chain(["all", "any"]).collect();
+    names.sort_unstable();
+    names
+}

@@ -1,0 +1,129 @@
+//! The configuration's JSON Schema, put together from the types that read it.
+
+use nodegate_probes::{kinds, presets};
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde_json::{Map, Value, json};
+
+use super::keys::{AgentKeys, CombinedKeys, GateKeys, PROBE_KEYS, ProbeKeys, RequirementKeys};
+use super::probes::kind_names;
+use super::{MOST_GATES, MOST_PROBES};
+
+/// Draft 7, the newest that the editors' TOML plugins all know.
+pub fn whole() -> Value {
+    let named = |definition: &str, about: &str, longest: usize, most: usize| {
+        json!({
+            "description": about,
+            "type": "object",
+            "maxProperties": most,
+            "propertyNames": { "pattern": "^[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$", "maxLength": longest },
+            "additionalProperties": reference(definition),
+        })
+    };
+    let mut gate = table(GateKeys::json_schema);
+    gate["properties"]["require"]["items"] = json!({ "anyOf": [{ "type": "string" }, reference("requirement")] });
+    let mut definitions = json!({ "probe": probe(), "gate": gate, "requirement": table(RequirementKeys::json_schema) });
+    for name in kind_names() {
+        definitions[format!("kind-{name}")] = kind(name);
+    }
+    json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "nodegate configuration",
+        "type": "object",
+        "additionalProperties": false,
+        "properties": {
+            "agent": table(AgentKeys::json_schema),
+            "probe": named("probe", "The probes, by name.", 63, MOST_PROBES),
+            "gate": named("gate", "The gates, by name.", super::gates::LONGEST_NAME, MOST_GATES),
+        },
+        "definitions": definitions,
+    })
+}
+
+fn reference(definition: &str) -> Value {
+    json!({ "$ref": format!("#/definitions/{definition}") })
+}
+
+/// A probe's own keys depend on its kind or preset. Only with `kind` are any required, since a preset or an earlier
+/// file may hold them.
+fn probe() -> Value {
+    let mut probe = table(ProbeKeys::json_schema);
+    probe["additionalProperties"] = true.into();
+    probe["properties"]["kind"]["enum"] = kind_names().into();
+    probe["properties"]["preset"]["enum"] = presets::PRESETS.iter().map(|preset| preset.name).collect();
+    let mut rules = Vec::new();
+    for name in kind_names() {
+        let keys = kind(name);
+        let mut allowed: Vec<_> = PROBE_KEYS.iter().map(|key| key.to_string()).collect();
+        allowed.extend(keys["properties"].as_object().into_iter().flat_map(Map::keys).cloned());
+        let of_kind = json!({ "required": ["kind"], "properties": { "kind": { "const": name } } });
+        let its_presets = presets::PRESETS.iter().filter(|preset| preset_kind(preset.toml).as_deref() == Some(name));
+        let of_preset =
+            its_presets.map(|it| json!({ "required": ["preset"], "properties": { "preset": { "const": it.name } } }));
+        rules.push(json!({
+            "if": { "anyOf": of_preset.chain([of_kind.clone()]).collect::<Vec<_>>() },
+            "then": { "propertyNames": { "enum": allowed }, "properties": keys["properties"].as_object().into_iter().flat_map(Map::keys)
+                .map(|key| (key.clone(), reference(&format!("kind-{name}/properties/{key}")))).collect::<Map<_, _>>() },
+        }));
+        if keys["required"].is_array() {
+            let without_preset = json!({ "allOf": [of_kind, { "not": { "required": ["preset"] } }] });
+            rules.push(json!({ "if": without_preset, "then": { "required": keys["required"] } }));
+        }
+    }
+    probe["allOf"] = rules.into();
+    probe
+}
+
+pub fn preset_kind(toml: &str) -> Option<String> {
+    let keys = toml::de::DeTable::parse(toml).ok()?;
+    Some(keys.get_ref().get("kind")?.get_ref().as_str()?.to_owned())
+}
+
+/// One kind's own keys.
+fn kind(name: &str) -> Value {
+    if let Some(kind) = kinds::find(name) {
+        return table(kind.schema);
+    }
+    let mut combined = table(CombinedKeys::json_schema);
+    combined["properties"]["of"]["items"] = json!({ "anyOf": [{ "type": "string" }, reference("probe")] });
+    combined["description"] = match name {
+        "all" => "Passes when every probe in `of` passes.",
+        _ => "Passes when one of the probes in `of` passes.",
+    }
+    .into();
+    combined
+}
+
+fn table(schema: fn(&mut SchemaGenerator) -> Schema) -> Value {
+    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
+    let mut schema = schema(&mut settings.into_generator()).to_value();
+    tidy(&mut schema);
+    schema
+}
+
+/// TOML has no null, and a comment's line breaks mean nothing.
+fn tidy(schema: &mut Value) {
+    let Value::Object(keywords) = schema else {
+        return schema.as_array_mut().into_iter().flatten().for_each(tidy);
+    };
+    keywords.retain(|_, value| !value.is_null());
+    for keyword in ["type", "enum", "anyOf"] {
+        if let Some(Value::Array(choices)) = keywords.get_mut(keyword) {
+            choices.retain(|choice| !choice.is_null() && choice != "null" && choice["type"] != "null");
+        }
+    }
+    if let Some([only]) = keywords.get("type").and_then(Value::as_array).map(Vec::as_slice) {
+        keywords.insert("type".into(), only.clone());
+    }
+    if let Some([Value::Object(only)]) = keywords.get("anyOf").and_then(Value::as_array).map(Vec::as_slice) {
+        let only = only.clone();
+        keywords.remove("anyOf");
+        for (keyword, value) in only {
+            keywords.entry(keyword).or_insert(value);
+        }
+    }
+    if let Some(Value::String(about)) = keywords.get_mut("description") {
+        *about = about.split("\n\n").map(|paragraph| paragraph.replace('\n', " ")).collect::<Vec<_>>().join("\n\n");
+    }
+    keywords.values_mut().for_each(tidy);
+}

@@ -1,0 +1,49 @@
+//! Which lines an error may quote. Errors end up in logs, and the file may be too broken to parse, so this goes by
+//! words and would rather quote too little.
+
+use std::ops::Range;
+
+use super::files::Text;
+use super::report::nearest;
+
+/// The keys whose values no message repeats.
+pub const SECRET_KEYS: [&str; 3] = ["headers", "env", "url"];
+
+/// How the names that people give the place of a secret begin, whether they are keys or not.
+const TELLTALES: [&str; 6] = ["header", "env", "auth", "passw", "secret", "token"];
+
+pub fn may_quote(file: &Text, line: Range<usize>) -> bool {
+    let text = file.text.as_str();
+    if file.is_yaml() {
+        // A rule has no secrets, but the documents beside it may.
+        let start = text[..line.end].rfind("\n---").unwrap_or(0);
+        let end = text[line.end..].find("\n---").map_or(text.len(), |length| line.end + length);
+        return text[start..end].contains("NodeReadinessRule") && !text[start..end].contains("Secret");
+    }
+    !has_url_with_secret(&text[line.clone()]) && !follows_telltale(&text[..line.end])
+}
+
+pub fn has_url_with_secret(text: &str) -> bool {
+    let is_after = |first: &str, second: char| text.split_once(first).is_some_and(|(_, rest)| rest.contains(second));
+    is_after(":", '@') || is_after("://", '?') || is_after("url", '?')
+}
+
+/// Whether the last probe, gate or `[agent]` in the text speaks of secrets. Where their value ends can't be trusted.
+fn follows_telltale(text: &str) -> bool {
+    // Nothing is quoted from a table too long to search.
+    const FARTHEST: usize = 16 << 10;
+    let mut searched = 0;
+    for line in text.rsplit('\n').map(str::trim_start) {
+        searched += line.len() + 1;
+        let words = line.split(|c: char| !c.is_ascii_alphabetic());
+        let is_telltale =
+            |word: String| TELLTALES.iter().any(|it| word.starts_with(it)) || nearest(&word, ["headers"]).is_some();
+        if searched > FARTHEST || words.map(str::to_lowercase).any(is_telltale) {
+            return true;
+        }
+        if ["[agent", "[probe", "[gate"].iter().any(|header| line.starts_with(header)) {
+            break;
+        }
+    }
+    false
+}

@@ -1,0 +1,26 @@
+mod meaning;
+mod mistakes;
+mod reload;
+mod rules;
+mod secrets;
+
+use super::*;
+
+/// A probe for tests that are about something else.
+const A: &str = "[probe.a]\nkind = 'socket'\npath = '/a'\n";
+
+fn config(text: &str) -> Config {
+    parse_str(text).unwrap_or_else(|error| panic!("{error}")).config
+}
+
+fn layered(files: &[(&str, &str)]) -> Result<Loaded, ConfigError> {
+    Files::from_texts(files.iter().copied()).parse(&Overrides::default())
+}
+
+fn lines(error: &ConfigError) -> Vec<String> {
+    error.mistakes().iter().map(Mistake::to_string).collect()
+}
+
+fn probe<'a>(config: &'a Config, name: &str) -> &'a ProbeConfig {
+    config.probes.iter().find(|probe| probe.name == name).unwrap()
+}
