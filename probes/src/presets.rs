@@ -17,7 +17,24 @@ macro_rules! presets {
 
 pub static PRESETS: &[Preset] = presets![
     // One row a line, by name.
+    "antrea",
+    "aws-ebs-csi",
+    "aws-efs-csi",
+    "aws-vpc-cni",
+    "azure-disk-csi",
+    "calico",
+    "cilium",
+    "containerd",
+    "flannel",
+    "gce-pd-csi",
     "hetzner-csi",
+    "kube-apiserver",
+    "kube-proxy",
+    "kube-router",
+    "kubelet",
+    "longhorn",
+    "multus",
+    "ovn-kubernetes",
 ];
 
 pub fn find(name: &str) -> Option<&'static Preset> {
@@ -32,5 +49,18 @@ impl Preset {
             end += 1;
         }
         Self { name, summary: toml.split_at(end).0.split_at("# ".len()).1, toml }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_file_has_its_row() {
+        let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/presets")).unwrap();
+        let mut files: Vec<_> = folder.map(|file| file.unwrap().path().file_stem().unwrap().to_owned()).collect();
+        files.sort();
+        assert_eq!(files, PRESETS.iter().map(|preset| preset.name).collect::<Vec<_>>());
     }
 }

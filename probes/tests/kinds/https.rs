@@ -43,6 +43,11 @@ fn server_config((certificate, key): &Identity, clients: Option<&Authority>) -> 
     builder.with_single_cert(vec![certificate.der().clone()], key.serialize_der().try_into().unwrap()).unwrap()
 }
 
+/// A server's settings with a certificate that nobody trusts.
+pub fn untrusted() -> ServerConfig {
+    server_config(&issue(&authority("ca"), "elsewhere", 4000), None)
+}
+
 fn serve(identity: &Identity, clients: Option<&Authority>) -> u16 {
     Web::on(closed_port().0.listen(8).unwrap(), Some(server_config(identity, clients))).port
 }

@@ -9,6 +9,7 @@ mod grpc;
 mod http;
 mod https;
 mod pod;
+mod presets;
 mod resource;
 mod socket;
 mod support;
