@@ -1,0 +1,263 @@
+//! The agent's side of the cluster: it feeds the engine and the probes, and carries out the engine's writes.
+
+mod csi_node;
+mod events;
+mod fault;
+mod node;
+mod pods;
+mod writer;
+
+use std::collections::BTreeSet;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use csi_node::CSI_NODES;
+use futures_util::FutureExt;
+use nodegate_probes::Needs;
+use nodegate_probes::cluster::{ClusterView, Seen};
+pub use pods::pods_path;
+use tokio::sync::{mpsc, watch};
+use tokio::task::AbortHandle;
+use tokio::time::sleep;
+
+use self::fault::Fault;
+use super::backoff::Backoff;
+use super::event::Event;
+use super::{Access, Api, ErrorKind, RequestCount};
+use crate::engine::{Channel, Input, Notice, Write};
+
+/// For a write or a read of the Node. One that hangs just as the server returns still leaves time for the next.
+const DEADLINE: Duration = Duration::from_secs(8);
+const LOOK_FOR_CREDENTIALS: Duration = Duration::from_millis(250);
+const REREAD_CREDENTIALS: Duration = Duration::from_secs(60);
+const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
+
+pub struct LinkOptions {
+    pub access: Access,
+    /// With none, it comes from the client certificate, else the host name.
+    pub node_name: Option<String>,
+    pub agent_name: String,
+    pub view: Arc<ClusterView>,
+    pub needs: Vec<Needs>,
+}
+
+/// What the probes need beside the Node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Wanted {
+    pub csi_node: bool,
+    pub pods_in: BTreeSet<String>,
+}
+
+impl FromIterator<Needs> for Wanted {
+    fn from_iter<I: IntoIterator<Item = Needs>>(needs: I) -> Self {
+        needs.into_iter().fold(Self::default(), |mut all, one| {
+            all.csi_node |= one.csi_node;
+            all.pods_in.extend(one.pods_in);
+            all
+        })
+    }
+}
+
+/// Its tasks end when it is dropped.
+pub struct Link {
+    shared: Arc<Shared>,
+    writes: mpsc::UnboundedSender<Write>,
+    wanted: Wanted,
+    csi_node: Option<Task>,
+    pods: Option<Task>,
+    _tasks: [Task; 4],
+}
+
+struct Shared {
+    inputs: mpsc::UnboundedSender<Input>,
+    view: Arc<ClusterView>,
+    /// Set once, when credentials have been found.
+    target: watch::Sender<Option<Target>>,
+    known: watch::Sender<node::Known>,
+    problem: watch::Sender<Option<String>>,
+    /// Whether a write is in flight.
+    writing: watch::Sender<bool>,
+    events: watch::Sender<events::Queue>,
+    died: watch::Sender<Option<&'static str>>,
+}
+
+#[derive(Clone)]
+struct Target {
+    api: Api,
+    name: String,
+}
+
+struct Task(AbortHandle);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Link {
+    /// Must be called on a runtime.
+    pub fn start(options: LinkOptions, inputs: mpsc::UnboundedSender<Input>) -> Self {
+        Self::launch(options, None, inputs)
+    }
+
+    /// With a kubeconfig's text in place of any file.
+    pub fn start_with_kubeconfig(options: LinkOptions, text: &str, inputs: mpsc::UnboundedSender<Input>) -> Self {
+        Self::launch(options, Some(text.into()), inputs)
+    }
+
+    fn launch(options: LinkOptions, text: Option<Arc<str>>, inputs: mpsc::UnboundedSender<Input>) -> Self {
+        let LinkOptions { access, node_name, agent_name, view, needs } = options;
+        let shared = Arc::new(Shared {
+            inputs,
+            view,
+            target: watch::Sender::default(),
+            known: watch::Sender::default(),
+            problem: watch::Sender::default(),
+            writing: watch::Sender::default(),
+            events: watch::Sender::default(),
+            died: watch::Sender::default(),
+        });
+        let (writes, queued) = mpsc::unbounded_channel();
+        let tasks = [
+            shared.spawn("reads the credentials", keep_credentials(shared.clone(), access, text, node_name)),
+            shared.spawn("watches the Node", node::follow(shared.clone())),
+            shared.spawn("writes the Node", writer::run(shared.clone(), queued)),
+            shared.spawn("posts Events", events::run(shared.clone(), agent_name)),
+        ];
+        let mut link = Self { shared, writes, wanted: Wanted::default(), csi_node: None, pods: None, _tasks: tasks };
+        link.set_needs(needs);
+        link
+    }
+
+    /// Opens the watches that are needed and closes the rest. Call it before the probes that need them run.
+    pub fn set_needs(&mut self, needs: impl IntoIterator<Item = Needs>) {
+        let (shared, wanted) = (&self.shared, Wanted::from_iter(needs));
+        if wanted.csi_node != self.wanted.csi_node {
+            let follow = || shared.spawn("watches the CSINode", csi_node::follow(shared.clone()));
+            self.csi_node = wanted.csi_node.then(follow);
+            shared.view.csi_node.set(Seen::NotYet);
+        }
+        if wanted.pods_in != self.wanted.pods_in {
+            let follow = || shared.spawn("watches the pods", pods::follow(shared.clone(), wanted.pods_in.clone()));
+            self.pods = (!wanted.pods_in.is_empty()).then(follow);
+            shared.view.pods.set(Seen::NotYet);
+        }
+        self.wanted = wanted;
+    }
+
+    /// It is answered by exactly one [`Input::Written`].
+    pub fn write(&self, write: Write) {
+        self.shared.writing.send_replace(true);
+        // Only a dead task has stopped listening, and `died` reports that.
+        let _ = self.writes.send(write);
+    }
+
+    /// Queues an Event on the Node, unless the notice is for the log alone.
+    pub fn event(&self, notice: &Notice) {
+        if notice.channel != Channel::Log {
+            let now = self.shared.target.borrow().as_ref().map_or_else(jiff::Timestamp::now, |target| target.api.now());
+            let event = Event::new(notice.warning, &notice.reason, &notice.message, now);
+            self.shared.events.send_modify(|queue| queue.push(event));
+        }
+    }
+
+    /// Gives the queued Events a moment to leave, if they can.
+    pub async fn flush(&self) {
+        if self.shared.problem.borrow().is_none() {
+            let _ = tokio::time::timeout(FLUSH_DEADLINE, until(&self.shared.events, events::Queue::is_empty)).await;
+        }
+    }
+
+    pub fn counters(&self) -> Vec<RequestCount> {
+        self.shared.target.borrow().as_ref().map(|target| target.api.counters()).unwrap_or_default()
+    }
+
+    /// It is known once credentials have been found.
+    pub fn node_name(&self) -> Option<String> {
+        self.shared.target.borrow().as_ref().map(|target| target.name.clone())
+    }
+
+    /// Why there is no cluster or no Node at present.
+    pub fn problem(&self) -> Option<String> {
+        self.shared.problem.borrow().clone()
+    }
+
+    /// Every change of [`Self::problem`].
+    pub fn problems(&self) -> watch::Receiver<Option<String>> {
+        self.shared.problem.subscribe()
+    }
+
+    /// Ends only if one of the link's tasks has, which is fatal, and says which. The future may be dropped.
+    pub async fn died(&self) -> String {
+        until(&self.shared.died, Option::is_some).await;
+        format!("the task that {} has ended", self.shared.died.borrow().unwrap_or_default())
+    }
+}
+
+impl Shared {
+    fn spawn(&self, job: &'static str, work: impl Future<Output = ()> + Send + 'static) -> Task {
+        let (died, work) = (self.died.clone(), Box::pin(work));
+        let task = tokio::spawn(async move {
+            let _ = AssertUnwindSafe(work).catch_unwind().await;
+            died.send_replace(Some(job));
+        });
+        Task(task.abort_handle())
+    }
+
+    fn tell(&self, input: Input) {
+        // Whoever reads only the view may have dropped the receiver.
+        let _ = self.inputs.send(input);
+    }
+
+    /// Passes on the server's clock, if the answer that has just come told it.
+    fn tell_time(&self, api: &Api) {
+        if let Some(time) = api.clock_within(Duration::from_secs(1)) {
+            self.tell(Input::ServerTime(time));
+        }
+    }
+
+    fn set_problem(&self, problem: Option<String>) {
+        self.problem.send_if_modified(|current| std::mem::replace(current, problem) != *current);
+    }
+
+    async fn target(&self) -> Target {
+        loop {
+            if let Some(target) = self.target.borrow().clone() {
+                return target;
+            }
+            until(&self.target, Option::is_some).await;
+        }
+    }
+}
+
+async fn until<T>(value: &watch::Sender<T>, holds: impl FnMut(&T) -> bool) {
+    // The sender is borrowed, so the channel can't close.
+    let _ = value.subscribe().wait_for(holds).await;
+}
+
+async fn keep_credentials(shared: Arc<Shared>, access: Access, text: Option<Arc<str>>, name: Option<String>) {
+    let (mut fault, mut backoff) = (Fault::default(), Backoff::default());
+    let api = loop {
+        match Api::open(&access, text.clone(), name.as_deref()).await {
+            Ok(api) => break api,
+            Err(error) => {
+                fault.begin(&error, "waiting for credentials");
+                shared.set_problem(Some(error.message.clone()));
+                sleep(if error.kind == ErrorKind::NoCredentials { LOOK_FOR_CREDENTIALS } else { backoff.pause() })
+                    .await;
+            }
+        }
+    };
+    fault.end(format_args!("found credentials in {}", api.source()));
+    let name = name.unwrap_or_else(|| api.default_node_name());
+    shared.target.send_replace(Some(Target { api: api.clone(), name }));
+    loop {
+        sleep(REREAD_CREDENTIALS).await;
+        match api.renew().await {
+            Ok(_) => fault.end(format_args!("{} can be read again", api.source())),
+            Err(error) => fault.begin(&error, "keeping the credentials that were read before"),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! The Node, from three sources (the watch, lists and the replies to writes) put into one order.
+
+use std::sync::Arc;
+
+use nodegate_probes::cluster::Seen;
+
+use super::fault::Fault;
+use super::{DEADLINE, Shared, Target};
+use crate::cluster::{Follower, Listing, NODES, Update, wire, with_query};
+use crate::engine::Input;
+
+/// The kubelet changes it just before it changes the CSINode.
+const CSI_NODE_IDS: &str = "csi.volume.kubernetes.io/nodeid";
+
+/// What the engine was last told.
+#[derive(Clone, Debug, Default)]
+pub struct Known {
+    /// How many times it has been told.
+    pub count: u64,
+    pub version: String,
+    /// `None` while there is no Node.
+    pub uid: Option<String>,
+    pub csi_node_ids: Option<String>,
+}
+
+impl Known {
+    fn is_older_than(&self, version: &str) -> bool {
+        match (self.version.parse::<u128>(), version.parse::<u128>()) {
+            (Ok(known), Ok(other)) => known < other,
+            _ => self.version != version,
+        }
+    }
+}
+
+pub fn path(name: &str) -> String {
+    with_query(NODES, &[("fieldSelector", &format!("metadata.name={name}"))])
+}
+
+impl Shared {
+    /// Passes a Node on unless a newer one has been.
+    pub(super) fn offer(&self, node: wire::Node) {
+        self.publish(node.metadata.resource_version.clone(), Some(node), false);
+    }
+
+    /// A list is the truth even if its version is lower, as after etcd is restored, unless something has overtaken
+    /// it. `count` is from when it was asked for.
+    pub(super) fn offer_list(&self, mut listing: Listing<wire::Node>, count: u64) {
+        let node = listing.items.pop();
+        let version = node.as_ref().map_or(listing.resource_version, |node| node.metadata.resource_version.clone());
+        let is_latest = self.known.borrow().count == count;
+        self.publish(version, node, is_latest);
+    }
+
+    fn publish(&self, version: String, node: Option<wire::Node>, is_latest: bool) {
+        // The lock keeps the order on a runtime with several threads.
+        self.known.send_if_modified(|known| {
+            if !is_latest && !known.is_older_than(&version) {
+                return false;
+            }
+            let uid = node.as_ref().map(|node| node.metadata.uid.clone());
+            let csi_node_ids = node.as_ref().and_then(|node| node.metadata.annotations.get(CSI_NODE_IDS).cloned());
+            *known = Known { count: known.count + 1, version, uid, csi_node_ids };
+            self.view.node.set(node.as_ref().map_or(Seen::NotYet, |node| node.snapshot().into()));
+            self.tell(node.map_or(Input::NodeMissing, |node| Input::Node(Arc::new(node.into()))));
+            true
+        });
+    }
+}
+
+pub async fn follow(shared: Arc<Shared>) {
+    let Target { api, name } = shared.target().await;
+    let mut follower = Follower::<wire::Node>::new(&api.with_patience(DEADLINE), path(&name));
+    let mut fault = Fault::default();
+    let (mut watching, mut missing, mut count) = (false, false, 0);
+    loop {
+        match follower.next().await {
+            Update::Listing => {
+                count = shared.known.borrow().count;
+                continue;
+            }
+            Update::Listed(listing) => {
+                shared.tell_time(&api);
+                shared.offer_list(listing, count);
+            }
+            Update::Watching => {
+                shared.tell_time(&api);
+                fault.end(format_args!("watching Node {name} again"));
+                if !std::mem::replace(&mut watching, true) {
+                    shared.tell(Input::Watching(true));
+                }
+            }
+            Update::Put(node) => shared.offer(node),
+            Update::Deleted(node) => shared.publish(node.metadata.resource_version, None, false),
+            Update::Failed(error) => {
+                fault.begin(&error, format_args!("can't watch Node {name}, and will keep trying"));
+                if error.is_forbidden() && shared.known.borrow().uid.is_none() {
+                    shared
+                        .view
+                        .node
+                        .set(Seen::Denied(format!("the agent needs list and watch on nodes: {error}").into()));
+                }
+                shared.set_problem(Some(error.message));
+                if std::mem::take(&mut watching) {
+                    shared.tell(Input::Watching(false));
+                }
+                continue;
+            }
+        }
+        let was_missing = std::mem::replace(&mut missing, shared.known.borrow().uid.is_none());
+        let problem = missing.then(|| {
+            format!("there is no Node {name}: the kubelet hasn't registered it yet, or --node-name should name another")
+        });
+        match &problem {
+            Some(problem) if !was_missing => tracing::warn!("waiting for the Node: {problem}"),
+            None if was_missing => tracing::info!("Node {name} has appeared"),
+            _ => {}
+        }
+        shared.set_problem(problem);
+    }
+}

@@ -1,0 +1,70 @@
+//! The engine's writes, one at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
+
+use super::fault::Fault;
+use super::{DEADLINE, Shared, Target, node, until};
+use crate::cluster::{Error, ErrorKind};
+use crate::engine::{Guard, Input, Write, WriteOutcome};
+
+/// How long the watch has to bring the version that a write lost to.
+const PROMPTLY: Duration = Duration::from_millis(250);
+
+pub async fn run(shared: Arc<Shared>, writes: mpsc::UnboundedReceiver<Write>) {
+    let (outdated, to_catch_up) = watch::channel(String::new());
+    tokio::join!(write_each(&shared, writes, outdated), catch_up(&shared, to_catch_up));
+}
+
+async fn write_each(shared: &Shared, mut writes: mpsc::UnboundedReceiver<Write>, outdated: watch::Sender<String>) {
+    let mut fault = Fault::default();
+    while let Some(write) = writes.recv().await {
+        let decided_on = match &write.guard {
+            Guard::Version(version) => version.clone(),
+            _ => shared.known.borrow().version.clone(),
+        };
+        let sent = Box::pin(send(shared, &write)).await;
+        let outcome = sent.clone().map_or_else(WriteOutcome::from, |()| WriteOutcome::Applied);
+        match (&outcome, sent) {
+            // An outage is logged by the watch.
+            (WriteOutcome::Unanswered { .. }, _) if shared.problem.borrow().is_some() => {}
+            (WriteOutcome::Unanswered { .. }, Err(error)) => fault.begin(&error, "a write to the Node failed"),
+            _ => fault.end("writes to the Node are answered again"),
+        }
+        if outcome == WriteOutcome::Conflict {
+            outdated.send_replace(decided_on);
+        }
+        shared.writing.send_replace(!writes.is_empty());
+        shared.tell(Input::Written(outcome));
+    }
+}
+
+async fn send(shared: &Shared, write: &Write) -> Result<(), Error> {
+    let target = shared.target.borrow().clone();
+    let Target { api, name } = target.ok_or_else(|| Error::new(ErrorKind::NoCredentials, "no credentials yet"))?;
+    let written = timeout(DEADLINE, api.write(&name, write, false)).await;
+    let node = written.map_err(|_| api.session().transport.timed_out(DEADLINE))??;
+    shared.tell_time(&api);
+    shared.offer(node);
+    Ok(())
+}
+
+/// After a lost race the engine waits for the Node, so a watch that lags must not hold it up.
+async fn catch_up(shared: &Shared, mut outdated: watch::Receiver<String>) {
+    while outdated.changed().await.is_ok() {
+        let version = outdated.borrow_and_update().clone();
+        if timeout(PROMPTLY, until(&shared.known, |known| known.version != version)).await.is_ok() {
+            continue;
+        }
+        let Target { api, name } = shared.target().await;
+        let count = shared.known.borrow().count;
+        match Box::pin(api.with_patience(DEADLINE).list(&node::path(&name))).await {
+            Ok(listing) => shared.offer_list(listing, count),
+            // The watch then lists, with backoff, until it succeeds.
+            Err(_) => api.session().transport.hang_up(),
+        }
+    }
+}

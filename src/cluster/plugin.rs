@@ -1,0 +1,92 @@
+//! A kubeconfig's `exec` plugin. kube would run it twice, with no deadline, and never renew a certificate from it.
+
+use std::io::IsTerminal;
+use std::process::Stdio;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use kube::config::{AuthInfo, Cluster, ExecAuthCluster, ExecConfig, ExecInteractiveMode};
+use nodegate_probes::text;
+use serde::Deserialize;
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+use super::Role;
+
+const OUTPUT_LIMIT: u64 = 1 << 20;
+const DEADLINE: Duration = Duration::from_secs(30);
+/// Long enough to log in with a browser.
+const INTERACTIVE_DEADLINE: Duration = Duration::from_secs(300);
+
+#[derive(Deserialize)]
+struct Answer {
+    status: Issued,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Issued {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    pub expiration_timestamp: Option<Timestamp>,
+}
+
+impl Issued {
+    pub fn fill(self, user: &mut AuthInfo) {
+        if let Some(token) = self.token.filter(|token| !token.is_empty()) {
+            user.token = Some(token.trim().into());
+        }
+        if let (Some(certificate), Some(key)) = (self.client_certificate_data, self.client_key_data) {
+            user.client_certificate_data = Some(BASE64_STANDARD.encode(certificate));
+            user.client_key_data = Some(BASE64_STANDARD.encode(key).into());
+        }
+    }
+}
+
+pub async fn run(exec: &ExecConfig, cluster: &Cluster, role: Role) -> Result<Issued, String> {
+    let program = exec.command.as_deref().ok_or("its exec plugin has no command")?;
+    let failed = |how: String| format!("its exec plugin {program} {how}");
+    let interactive = role == Role::User
+        && exec.interactive_mode != Some(ExecInteractiveMode::Never)
+        && std::io::stdin().is_terminal();
+    let mut spec = json!({"interactive": interactive});
+    if exec.provide_cluster_info {
+        spec["cluster"] = json!(ExecAuthCluster::try_from(cluster).map_err(|error| error.to_string())?);
+    }
+    let info = json!({"apiVersion": exec.api_version, "kind": "ExecCredential", "spec": spec});
+
+    let mut command = Command::new(program);
+    command.args(exec.args.iter().flatten()).env("KUBERNETES_EXEC_INFO", info.to_string());
+    command.envs(exec.env.iter().flatten().filter_map(|pair| pair.get("name").zip(pair.get("value"))));
+    command.stdout(Stdio::piped()).kill_on_drop(true);
+    if !interactive {
+        command.stdin(Stdio::null()).stderr(Stdio::piped());
+    }
+    let mut child = command.spawn().map_err(|error| {
+        let hint = exec.install_hint.as_ref().map(|hint| format!(": {hint}")).unwrap_or_default();
+        failed(format!("can't be started: {}{hint}", text::error(&error)))
+    })?;
+
+    let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+    let deadline = if interactive { INTERACTIVE_DEADLINE } else { DEADLINE };
+    let ended = tokio::time::timeout(deadline, async { tokio::join!(read(stdout), read(stderr), child.wait()) }).await;
+    let (stdout, stderr, status) = ended.map_err(|_| failed(format!("took over {}", text::duration(deadline))))?;
+    if let Some(status) = status.ok().filter(|status| !status.success()) {
+        return Err(failed(format!("failed ({status}): {}", text::one_line(&String::from_utf8_lossy(&stderr), 400))));
+    }
+    // The parser's error could quote the token.
+    let answer: Answer = serde_json::from_slice(&stdout).map_err(|_| failed("printed no ExecCredential".into()))?;
+    Ok(answer.status)
+}
+
+async fn read(pipe: Option<impl AsyncRead + Unpin>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        // What was read before an error is judged like any other output.
+        let _ = pipe.take(OUTPUT_LIMIT).read_to_end(&mut bytes).await;
+    }
+    bytes
+}
