@@ -1,4 +1,5 @@
 //! The built binary's commands that need no cluster.
 
+mod examples;
 mod support;
 mod usage;
