@@ -1,0 +1,284 @@
+# promtool test rules alerts.test.yaml
+# Each case also holds series that come close to firing and must not.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - name: Ready False and Unknown are told apart, and a short spell is neither
+    interval: 1m
+    input_series:
+      - { series: 'kube_node_status_condition{node="sick", condition="Ready", status="false"}', values: 1x10 }
+      - { series: 'kube_node_status_condition{node="sick", condition="Ready", status="unknown"}', values: 0x10 }
+      - { series: 'kube_node_status_condition{node="gone", condition="Ready", status="unknown"}', values: 1x10 }
+      - { series: 'kube_node_status_condition{node="brief", condition="Ready", status="false"}', values: 1x3 0x6 }
+    alert_rule_test:
+      - { alertname: NodegateNodeNotReady, eval_time: 4m, exp_alerts: [] }
+      - alertname: NodegateNodeNotReady
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { node: sick, severity: warning }
+            exp_annotations:
+              summary: The kubelet on sick is alive and reports a problem.
+              description: Run `kubectl nodegate explain sick`.
+              runbook: docs/operations.md#nodegatenodenotready
+      - { alertname: NodegateNodeUnreachable, eval_time: 4m, exp_alerts: [] }
+      - alertname: NodegateNodeUnreachable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { node: gone, severity: warning }
+            exp_annotations:
+              summary: The kubelet on gone is silent.
+              description: Run `kubectl nodegate explain gone`.
+              runbook: docs/operations.md#nodegatenodeunreachable
+
+  - name: a gate is closed for 15 minutes or past its own timeout
+    interval: 1m
+    input_series:
+      - { series: 'nodegate_gate_closed_seconds{node="slow", gate="net"}', values: 0+60x20 }
+      - { series: 'nodegate_gate_overdue{node="slow", gate="net"}', values: 0x20 }
+      - { series: 'nodegate_gate_open{node="slow", gate="net"}', values: 0x20 }
+      - { series: 'nodegate_gate_dry_run{node="slow", gate="net"}', values: 0x20 }
+      - { series: 'nodegate_gate_closed_seconds{node="late", gate="net"}', values: 0+60x20 }
+      - { series: 'nodegate_gate_overdue{node="late", gate="net"}', values: 0x4 1x15 }
+      - { series: 'nodegate_gate_open{node="late", gate="net"}', values: 0x20 }
+      - { series: 'nodegate_gate_dry_run{node="late", gate="net"}', values: 0x20 }
+      - { series: 'nodegate_gate_closed_seconds{node="trial", gate="net"}', values: 0+60x20 }
+      - { series: 'nodegate_gate_overdue{node="trial", gate="net"}', values: 0x20 }
+      - { series: 'nodegate_gate_open{node="trial", gate="net"}', values: 0x20 }
+      - { series: 'nodegate_gate_dry_run{node="trial", gate="net"}', values: 1x20 }
+      - { series: 'nodegate_gate_closed_seconds{node="overridden", gate="net"}', values: 0x20 }
+      - { series: 'nodegate_gate_overdue{node="overridden", gate="net"}', values: 1x20 }
+      - { series: 'nodegate_gate_open{node="overridden", gate="net"}', values: 1x20 }
+      - { series: 'nodegate_gate_dry_run{node="overridden", gate="net"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: NodegateGateClosedTooLong, eval_time: 4m, exp_alerts: [] }
+      - alertname: NodegateGateClosedTooLong
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { node: late, gate: net, severity: warning }
+            exp_annotations:
+              summary: Gate net on late has been closed for too long.
+              description: Run `kubectl nodegate explain late`.
+              runbook: docs/operations.md#nodegategateclosedtoolong
+      - alertname: NodegateGateClosedTooLong
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { node: late, gate: net, severity: warning }
+            exp_annotations:
+              summary: Gate net on late has been closed for too long.
+              description: Run `kubectl nodegate explain late`.
+              runbook: docs/operations.md#nodegategateclosedtoolong
+          - exp_labels: { node: slow, gate: net, severity: warning }
+            exp_annotations:
+              summary: Gate net on slow has been closed for too long.
+              description: Run `kubectl nodegate explain slow`.
+              runbook: docs/operations.md#nodegategateclosedtoolong
+
+  - name: three open nodes close, one across a rollout; a new node and a dry run don't count
+    interval: 1m
+    input_series:
+      - { series: 'nodegate_gate_open{node="a", gate="net"}', values: 1x4 0x20 }
+      - { series: 'nodegate_gate_dry_run{node="a", gate="net"}', values: 0x25 }
+      - { series: 'nodegate_gate_open{node="b", gate="net"}', values: 1x4 0x20 }
+      - { series: 'nodegate_gate_dry_run{node="b", gate="net"}', values: 0x25 }
+      - { series: 'nodegate_gate_open{node="new", gate="net"}', values: 0x25 }
+      - { series: 'nodegate_gate_dry_run{node="new", gate="net"}', values: 0x25 }
+      - { series: 'nodegate_gate_open{node="trial", gate="net"}', values: 1x4 0x20 }
+      - { series: 'nodegate_gate_dry_run{node="trial", gate="net"}', values: 1x25 }
+      - { series: 'nodegate_gate_open{node="c", gate="net", pod="old"}', values: 1x14 stale }
+      - { series: 'nodegate_gate_open{node="c", gate="net", pod="new"}', values: _x15 0x10 }
+      - { series: 'nodegate_gate_dry_run{node="c", gate="net", pod="new"}', values: _x15 0x10 }
+    alert_rule_test:
+      - { alertname: NodegateManyNodesClosing, eval_time: 14m, exp_alerts: [] }
+      - alertname: NodegateManyNodesClosing
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: { gate: net, severity: critical }
+            exp_annotations:
+              summary: Gate net has closed on 3 nodes that were open.
+              description: Run `kubectl nodegate nodes`.
+              runbook: docs/operations.md#nodegatemanynodesclosing
+
+  - name: three nodes in thirty are not many
+    interval: 1m
+    input_series:
+      - { series: 'nodegate_gate_open{node="a", gate="net"}', values: 1x4 0x10 }
+      - { series: 'nodegate_gate_dry_run{node="a", gate="net"}', values: 0x15 }
+      - { series: 'nodegate_gate_open{node="b", gate="net"}', values: 1x4 0x10 }
+      - { series: 'nodegate_gate_dry_run{node="b", gate="net"}', values: 0x15 }
+      - { series: 'nodegate_gate_open{node="c", gate="net"}', values: 1x4 0x10 }
+      - { series: 'nodegate_gate_dry_run{node="c", gate="net"}', values: 0x15 }
+      - { series: 'nodegate_gate_open{node="n1", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n2", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n3", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n4", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n5", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n6", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n7", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n8", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n9", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n10", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n11", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n12", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n13", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n14", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n15", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n16", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n17", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n18", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n19", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n20", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n21", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n22", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n23", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n24", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n25", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n26", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_gate_open{node="n27", gate="net"}', values: 1x15 }
+    alert_rule_test:
+      - { alertname: NodegateManyNodesClosing, eval_time: 14m, exp_alerts: [] }
+
+  - name: flapping is more than a boot's transitions
+    interval: 1m
+    input_series:
+      - { series: 'nodegate_gate_transitions_total{node="a", gate="net"}', values: 0+1x30 }
+      - { series: 'nodegate_gate_transitions_total{node="booted", gate="net"}', values: 0 1 2x28 }
+      - { series: 'nodegate_probe_transitions_total{node="a", probe="cni"}', values: 0+1x30 }
+      - { series: 'nodegate_probe_transitions_total{node="booted", probe="cni"}', values: 0 1 3x28 }
+    alert_rule_test:
+      - alertname: NodegateGateFlapping
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { node: a, gate: net, severity: warning }
+            exp_annotations:
+              summary: Gate net on a keeps opening and closing.
+              description: Run `kubectl nodegate explain a`.
+              runbook: docs/operations.md#nodegategateflapping
+      - alertname: NodegateProbeFlapping
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { node: a, probe: cni, severity: info }
+            exp_annotations:
+              summary: Probe cni on a keeps changing its result.
+              description: Run `kubectl nodegate explain a`.
+              runbook: docs/operations.md#nodegateprobeflapping
+
+  - name: a bypass is left on for an hour
+    interval: 1m
+    input_series:
+      - { series: 'nodegate_gate_bypassed{node="a", gate="net"}', values: 1x70 }
+      - { series: 'nodegate_gate_bypassed{node="brief", gate="net"}', values: 1x30 0x39 }
+    alert_rule_test:
+      - { alertname: NodegateBypassLeftOn, eval_time: 59m, exp_alerts: [] }
+      - alertname: NodegateBypassLeftOn
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: { node: a, gate: net, severity: warning }
+            exp_annotations:
+              summary: Gate net on a has been bypassed for over an hour.
+              description: Run `kubectl nodegate explain a`.
+              runbook: docs/operations.md#nodegatebypasslefton
+
+  - name: an agent misses two heartbeats, or never reaches the API server
+    interval: 1m
+    input_series:
+      - { series: 'nodegate_last_write_age_seconds{node="mute"}', values: 0+60x20 }
+      - { series: 'nodegate_heartbeat_period_seconds{node="mute"}', values: 300x20 }
+      - { series: 'nodegate_superseded{node="mute"}', values: 0x20 }
+      - { series: 'nodegate_last_write_age_seconds{node="fine"}', values: 290x20 }
+      - { series: 'nodegate_heartbeat_period_seconds{node="fine"}', values: 300x20 }
+      - { series: 'nodegate_superseded{node="fine"}', values: 0x20 }
+      - { series: 'nodegate_last_write_age_seconds{node="replaced"}', values: 0+60x20 }
+      - { series: 'nodegate_heartbeat_period_seconds{node="replaced"}', values: 300x20 }
+      - { series: 'nodegate_superseded{node="replaced"}', values: 1x20 }
+      - { series: 'nodegate_api_connected{node="cut-off"}', values: 0x20 }
+      - { series: 'nodegate_superseded{node="cut-off"}', values: 0x20 }
+    alert_rule_test:
+      - alertname: NodegateAgentSilent
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { node: cut-off, severity: warning }
+            exp_annotations:
+              summary: The agent on cut-off runs, but its reports don't reach the Node.
+              description: Run `nodegate status` on cut-off.
+              runbook: docs/operations.md#nodegateagentsilent
+      - alertname: NodegateAgentSilent
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { node: cut-off, severity: warning }
+            exp_annotations:
+              summary: The agent on cut-off runs, but its reports don't reach the Node.
+              description: Run `nodegate status` on cut-off.
+              runbook: docs/operations.md#nodegateagentsilent
+          - exp_labels: { node: mute, severity: warning }
+            exp_annotations:
+              summary: The agent on mute runs, but its reports don't reach the Node.
+              description: Run `nodegate status` on mute.
+              runbook: docs/operations.md#nodegateagentsilent
+
+  - name: an agent is down or gone, on a node that is neither
+    interval: 1m
+    input_series:
+      - { series: 'up{job="kube-system/nodegate", node="down"}', values: 0x20 }
+      - { series: 'kube_node_status_condition{node="down", condition="Ready", status="true"}', values: 1x20 }
+      - { series: 'nodegate_build_info{node="evicted"}', values: 1 stale }
+      - { series: 'kube_node_status_condition{node="evicted", condition="Ready", status="true"}', values: 1x20 }
+      - { series: 'nodegate_build_info{node="deleted"}', values: 1 stale }
+      - { series: 'kube_node_status_condition{node="deleted", condition="Ready", status="true"}', values: 1 stale }
+      - { series: 'up{job="nodegate", node="off"}', values: 0x20 }
+      - { series: 'kube_node_status_condition{node="off", condition="Ready", status="true"}', values: 0x20 }
+      - { series: 'nodegate_build_info{node="fine"}', values: 1x20 }
+      - { series: 'kube_node_status_condition{node="fine", condition="Ready", status="true"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: NodegateAgentDown, eval_time: 9m, exp_alerts: [] }
+      - alertname: NodegateAgentDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { node: down, severity: warning }
+            exp_annotations:
+              summary: The agent on down can't be scraped, though the node is Ready.
+              description: Run `kubectl nodegate explain down`.
+              runbook: docs/operations.md#nodegateagentdown
+          - exp_labels: { node: evicted, severity: warning }
+            exp_annotations:
+              summary: The agent on evicted can't be scraped, though the node is Ready.
+              description: Run `kubectl nodegate explain evicted`.
+              runbook: docs/operations.md#nodegateagentdown
+
+  - name: writes or a taint's moves fail for 10 minutes
+    interval: 1m
+    input_series:
+      - { series: 'nodegate_write_failing{node="a"}', values: 1x15 }
+      - { series: 'nodegate_gate_taint_failing{node="b", gate="net"}', values: 1x15 }
+      - { series: 'nodegate_write_failing{node="brief"}', values: 1x3 0x11 }
+    alert_rule_test:
+      - { alertname: NodegateWritesFailing, eval_time: 9m, exp_alerts: [] }
+      - alertname: NodegateWritesFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { node: a, severity: warning }
+            exp_annotations:
+              summary: The agent on a can't write a condition or move a taint.
+              description: Run `nodegate status` on a.
+              runbook: docs/operations.md#nodegatewritesfailing
+          - exp_labels: { node: b, severity: warning }
+            exp_annotations:
+              summary: The agent on b can't write a condition or move a taint.
+              description: Run `nodegate status` on b.
+              runbook: docs/operations.md#nodegatewritesfailing
+
+  - name: a bad configuration is one alert for the fleet
+    interval: 1m
+    input_series:
+      - { series: 'nodegate_config_rejected{node="a"}', values: 1x15 }
+      - { series: 'nodegate_config_rejected{node="b"}', values: 1x15 }
+      - { series: 'nodegate_config_rejected{node="c"}', values: 0x15 }
+    alert_rule_test:
+      - { alertname: NodegateConfigRejected, eval_time: 9m, exp_alerts: [] }
+      - alertname: NodegateConfigRejected
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: The configuration is bad on 2 of the agents, which won't start again with it.
+              description: Run `kubectl nodegate nodes`.
+              runbook: docs/operations.md#nodegateconfigrejected

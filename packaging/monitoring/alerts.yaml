@@ -1,0 +1,137 @@
+# Prometheus rules. They need a `node` label on the agents' targets and a job whose name contains "nodegate".
+# The kube_ metrics are kube-state-metrics'. Each alert has a section in docs/operations.md.
+groups:
+  - name: nodegate-nodes
+    rules:
+      - alert: NodegateNodeNotReady
+        expr: max by (node) (kube_node_status_condition{condition="Ready", status="false"}) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The kubelet on {{ $labels.node }} is alive and reports a problem.
+          description: Run `kubectl nodegate explain {{ $labels.node }}`.
+          runbook: docs/operations.md#nodegatenodenotready
+
+      - alert: NodegateNodeUnreachable
+        expr: max by (node) (kube_node_status_condition{condition="Ready", status="unknown"}) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The kubelet on {{ $labels.node }} is silent.
+          description: Run `kubectl nodegate explain {{ $labels.node }}`.
+          runbook: docs/operations.md#nodegatenodeunreachable
+
+  - name: nodegate-gates
+    rules:
+      - alert: NodegateGateClosedTooLong
+        expr: |
+          max by (node, gate) (
+            (nodegate_gate_closed_seconds > 900 or nodegate_gate_overdue == 1)
+            and nodegate_gate_open == 0
+            and nodegate_gate_dry_run == 0
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Gate {{ $labels.gate }} on {{ $labels.node }} has been closed for too long.
+          description: Run `kubectl nodegate explain {{ $labels.node }}`.
+          runbook: docs/operations.md#nodegategateclosedtoolong
+
+      # Only nodes that were open count, so a scale-up doesn't. The past is matched by node, since a rollout
+      # replaces the pods and with them the series.
+      - alert: NodegateManyNodesClosing
+        expr: |
+          count by (gate) (
+            max by (node, gate) (nodegate_gate_open == 0 and nodegate_gate_dry_run == 0)
+            and max by (node, gate) (max_over_time(nodegate_gate_open[30m])) == 1
+          ) >= 3
+          > count by (gate) (max by (node, gate) (nodegate_gate_open)) / 10
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Gate {{ $labels.gate }} has closed on {{ $value }} nodes that were open.
+          description: Run `kubectl nodegate nodes`.
+          runbook: docs/operations.md#nodegatemanynodesclosing
+
+      - alert: NodegateGateFlapping
+        expr: max by (node, gate) (increase(nodegate_gate_transitions_total[30m])) > 5
+        labels:
+          severity: warning
+        annotations:
+          summary: Gate {{ $labels.gate }} on {{ $labels.node }} keeps opening and closing.
+          description: Run `kubectl nodegate explain {{ $labels.node }}`.
+          runbook: docs/operations.md#nodegategateflapping
+
+      - alert: NodegateProbeFlapping
+        expr: max by (node, probe) (increase(nodegate_probe_transitions_total[30m])) > 10
+        labels:
+          severity: info
+        annotations:
+          summary: Probe {{ $labels.probe }} on {{ $labels.node }} keeps changing its result.
+          description: Run `kubectl nodegate explain {{ $labels.node }}`.
+          runbook: docs/operations.md#nodegateprobeflapping
+
+      - alert: NodegateBypassLeftOn
+        expr: max by (node, gate) (nodegate_gate_bypassed) == 1
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Gate {{ $labels.gate }} on {{ $labels.node }} has been bypassed for over an hour.
+          description: Run `kubectl nodegate explain {{ $labels.node }}`.
+          runbook: docs/operations.md#nodegatebypasslefton
+
+  - name: nodegate-agents
+    rules:
+      - alert: NodegateAgentSilent
+        expr: |
+          max by (node) (
+            (nodegate_last_write_age_seconds > 2 * nodegate_heartbeat_period_seconds or nodegate_api_connected == 0)
+            and nodegate_superseded == 0
+          )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent on {{ $labels.node }} runs, but its reports don't reach the Node.
+          description: Run `nodegate status` on {{ $labels.node }}.
+          runbook: docs/operations.md#nodegateagentsilent
+
+      # The second case is an agent whose pod is gone, so that there is no target left to be down.
+      - alert: NodegateAgentDown
+        expr: |
+          (
+            max by (node) (up{job=~".*nodegate.*"} == 0)
+            or (max by (node) (max_over_time(nodegate_build_info[6h])) unless on (node) nodegate_build_info)
+          )
+          and on (node) kube_node_status_condition{condition="Ready", status="true"} == 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent on {{ $labels.node }} can't be scraped, though the node is Ready.
+          description: Run `kubectl nodegate explain {{ $labels.node }}`.
+          runbook: docs/operations.md#nodegateagentdown
+
+      - alert: NodegateWritesFailing
+        expr: max by (node) (nodegate_write_failing == 1 or nodegate_gate_taint_failing == 1)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent on {{ $labels.node }} can't write a condition or move a taint.
+          description: Run `nodegate status` on {{ $labels.node }}.
+          runbook: docs/operations.md#nodegatewritesfailing
+
+      - alert: NodegateConfigRejected
+        expr: count(nodegate_config_rejected == 1)
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The configuration is bad on {{ $value }} of the agents, which won't start again with it.
+          description: Run `kubectl nodegate nodes`.
+          runbook: docs/operations.md#nodegateconfigrejected
