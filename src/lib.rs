@@ -10,3 +10,4 @@ pub mod node;
 pub mod observe;
 pub mod reaper;
 pub mod state;
+pub mod tolerations;
