@@ -1,7 +1,249 @@
-//! Decides what the Node should look like.
+//! Decides what the Node should look like, and which request brings it closer.
+//!
+//! The engine is pure: it does no I/O and reads no clock. [`Engine::take`] only notes an input. [`Engine::decide`]
+//! then works everything out anew: which probes count, which gates are open, and the next write.
 
+#![deny(clippy::disallowed_methods)]
+
+mod describe;
+mod gates;
+mod ledger;
 mod messages;
+mod notices;
+mod probes;
+mod rollout;
 mod status;
+mod time;
+mod truth;
+mod writes;
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use describe::GateStats;
+use gates::{Facts, Gates};
+use ledger::{Ledger, News};
 pub use messages::*;
+use notices::Notices;
+use probes::Probes;
+pub use probes::{ALL_PASSING, ONE_PASSING};
 pub use status::*;
+use time::{Contact, Moment, ServerClock};
+use truth::Truth;
+use writes::{Situation, Writes};
+
+use crate::config::{Config, OnExit};
+use crate::node::Node;
+
+/// How long the first write waits for quick probes, so that one request says it all and no taint comes and goes.
+const GATHER_TIME: Duration = Duration::from_millis(50);
+
+/// This run of the agent.
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub boot_id: String,
+    /// The uptime at which it began.
+    pub started: Duration,
+    /// For jitter.
+    pub seed: u64,
+}
+
+#[derive(Debug)]
+pub struct Engine {
+    process: Process,
+    config: Arc<Config>,
+    config_error: Option<String>,
+    reload_failures: u64,
+    clock: ServerClock,
+    contact: Contact,
+    node: Option<Arc<Node>>,
+    /// Of the last Node seen, also while that is missing.
+    ledger: Option<Ledger>,
+    probes: Probes,
+    gates: Gates,
+    gate_stats: GateStats,
+    writes: Writes,
+    notices: Notices,
+    shutting_down: bool,
+    exiting: bool,
+    retracting: bool,
+    superseded: bool,
+    /// It took over an open node, and hasn't yet seen its own gates open.
+    found_open: bool,
+    gather_until: Duration,
+    has_news: bool,
+    deadline: Option<Duration>,
+}
+
+impl Engine {
+    pub fn new(config: Arc<Config>, process: Process) -> Self {
+        Self {
+            probes: Probes::new(config.clone()),
+            writes: Writes::new(process.seed),
+            process,
+            config,
+            config_error: None,
+            reload_failures: 0,
+            clock: ServerClock::default(),
+            contact: Contact::default(),
+            node: None,
+            ledger: None,
+            gates: Gates::default(),
+            gate_stats: GateStats::default(),
+            notices: Notices::default(),
+            shutting_down: false,
+            exiting: false,
+            retracting: false,
+            superseded: false,
+            found_open: false,
+            gather_until: Duration::ZERO,
+            has_news: true,
+            deadline: None,
+        }
+    }
+
+    /// Takes one input and decides.
+    pub fn step(&mut self, now: Now, input: Input) -> Vec<Action> {
+        self.take(now, input);
+        self.decide(now)
+    }
+
+    /// Notes an input. Several can be taken before one decision.
+    pub fn take(&mut self, now: Now, input: Input) {
+        let uptime = now.uptime;
+        match input {
+            Input::Result(result) => return self.has_news |= self.probes.accept(result),
+            Input::ServerTime(server) => return self.clock.set(server, now),
+            Input::Node(node) => self.see_node(node, now),
+            Input::NodeMissing => self.node = None,
+            Input::Watching(works) => {
+                self.contact.watching(works, uptime);
+                if works {
+                    self.writes.retry_now();
+                }
+            }
+            Input::Written(outcome) => {
+                self.contact.write_ended(!matches!(outcome, WriteOutcome::Unanswered { .. }), uptime);
+                self.writes.ended(&outcome, self.config.agent.write_limit, uptime, &mut self.notices);
+            }
+            Input::ShuttingDown(shutting_down) => self.shutting_down = shutting_down,
+            Input::Reloaded(config) => {
+                self.probes.reconfigure(config.clone());
+                (self.config, self.config_error, self.gather_until) = (config, None, uptime + GATHER_TIME);
+                self.gates.decisions.clear();
+                self.writes.retry_now();
+            }
+            Input::ReloadFailed(error) => {
+                let message = format!("the new configuration is refused, and the old one stays: {error}");
+                self.notices.say(Notice::warning(About::Agent, "ReloadFailed", message).to(Channel::Event));
+                self.config_error = Some(error);
+                self.reload_failures += 1;
+            }
+            Input::Exit { retract } => {
+                self.exiting = true;
+                self.retracting = retract || self.config.agent.on_exit == OnExit::Unknown;
+                self.writes.retry_now();
+            }
+        }
+        self.has_news = true;
+    }
+
+    fn see_node(&mut self, node: Arc<Node>, now: Now) {
+        let moment = Moment::new(now.uptime, self.clock.stamp(now));
+        if self.ledger.take_if(|ledger| ledger.state.uid != node.uid).is_some() {
+            let message = format!("Node {} was registered anew, so every probe and gate starts afresh", node.name);
+            self.notices.say(Notice::info(About::Agent, "NodeRecreated", message));
+            self.probes.forget();
+            self.writes.start_afresh();
+            (self.gates, self.gate_stats) = Default::default();
+        }
+        let first = self.ledger.is_none();
+        let ledger = self.ledger.get_or_insert_with(|| Ledger::new(&node, &self.process));
+        match ledger.observe(&node, &self.config.agent, &self.process, &moment, &mut self.notices) {
+            News::None => {}
+            News::OwnWrite(before) => {
+                gates::announce_transitions(&before, &ledger.state.gates, &mut self.notices);
+                self.gate_stats.note(&before, &ledger.state.gates);
+            }
+            News::Inherited => {
+                self.probes.inherit(&ledger.state, &node, first);
+                self.gate_stats.note(&ledger.state.gates, &ledger.state.gates);
+            }
+        }
+        if first {
+            self.found_open = ledger.has_predecessor_in_this_boot() && rollout::found_open(&ledger.state);
+            (self.contact.since, self.gather_until) = (now.uptime, now.uptime + GATHER_TIME);
+        }
+        self.probes.obey_resets(&ledger.state, &node);
+        self.contact.last_heard = now.uptime;
+        self.node = Some(node);
+    }
+
+    /// What to do now. It is to be called after inputs, and at [`Engine::next_deadline`].
+    pub fn decide(&mut self, now: Now) -> Vec<Action> {
+        if !std::mem::take(&mut self.has_news) && self.deadline.is_none_or(|deadline| now.uptime < deadline) {
+            return Vec::new();
+        }
+        let moment = &mut Moment::new(now.uptime, self.clock.stamp(now));
+        self.probes.refresh(self.node.as_deref(), self.retracting, moment);
+        if !self.exiting {
+            self.probes.log_transitions(&mut self.notices);
+        }
+        let facts = Facts {
+            config: &self.config,
+            probes: &self.probes,
+            node: self.node.as_deref().zip(self.ledger.as_ref()),
+            contact: &self.contact,
+            shutting_down: self.shutting_down,
+            retracting: self.retracting,
+        };
+        self.gates.decide(&facts, moment, &mut self.notices);
+        self.found_open &= !rollout::is_proven(&self.config, &self.gates.decisions);
+        let write = self.next_write(moment);
+        self.deadline = moment.next_deadline;
+
+        let runs = self.probes.changed_runs().map(Action::Run);
+        let notices = self.notices.take().into_iter().map(Action::Notice);
+        write.map(Action::Write).into_iter().chain(runs).chain(notices).collect()
+    }
+
+    fn next_write(&mut self, now: &mut Moment) -> Option<Write> {
+        let (node, ledger) = self.node.as_deref().zip(self.ledger.as_mut())?;
+        self.superseded = ledger.is_superseded(now);
+        if self.superseded {
+            let message = format!(
+                "a newer agent named {} writes to this Node, so this one doesn't: stop one, or give them different names",
+                self.config.agent.name
+            );
+            self.notices.stands(Notice::warning(About::Agent, "Superseded", message));
+            return None;
+        }
+        let situation = Situation {
+            config: &self.config,
+            config_error: self.config_error.as_deref(),
+            node,
+            ledger,
+            probes: &self.probes,
+            decisions: &self.gates.decisions,
+            found_open: self.found_open,
+            exiting: self.exiting,
+        };
+        let gathering = self.probes.awaits_first_result() && !self.exiting && !now.reached(self.gather_until);
+        let may_send = !gathering && (!self.exiting || self.retracting || self.shutting_down);
+        let (guard, change, state) = self.writes.next(&situation, may_send, now, &mut self.notices)?;
+        let annotation =
+            state.map(|state| (crate::state::key(&self.config.agent.name), Some(ledger.seal(state, &self.process))));
+        Some(Write { uid: node.uid.clone(), guard, change, annotations: annotation.into_iter().collect() })
+    }
+
+    /// The uptime at which to decide again, if no input comes first.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.deadline
+    }
+
+    /// After [`Input::Exit`]: whether nothing is left that is worth waiting for.
+    pub fn is_finished(&self) -> bool {
+        let has_last_words = (self.retracting || self.shutting_down) && self.node.is_some() && !self.superseded;
+        self.exiting && !(has_last_words && (self.writes.is_busy() || self.writes.pending))
+    }
+}

@@ -64,6 +64,8 @@ pub struct GateStatus {
     pub skipped: bool,
     /// As decided, even if the taint hasn't followed yet. Without a Node: whether its requirements hold.
     pub open: bool,
+    /// The bypass annotation names it, whether or not it would be open anyway.
+    pub bypassed: bool,
     /// `None` while there is no Node, and while a new continuous gate on a working node waits for its verdict.
     pub state: Option<GateState>,
     pub since: Option<Timestamp>,

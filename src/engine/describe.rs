@@ -1,0 +1,114 @@
+//! The engine's knowledge as a [`Status`].
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use super::probes::{self, Slot};
+use super::{Engine, GateStatus, Now, ProbeStatus, Status};
+use crate::config::{Policy, ProbeConfig, Source};
+use crate::state::{GateRecord, GateState};
+
+/// What this process has seen each gate do.
+#[derive(Debug, Default)]
+pub struct GateStats(HashMap<String, (u64, Option<Duration>)>);
+
+impl GateStats {
+    pub fn note(&mut self, before: &BTreeMap<String, GateRecord>, after: &BTreeMap<String, GateRecord>) {
+        self.0.retain(|name, _| after.contains_key(name));
+        for (name, record) in after {
+            let (transitions, opened) = self.0.entry(name.clone()).or_default();
+            let previous = before.get(name);
+            *transitions +=
+                u64::from(previous.is_some_and(|previous| previous.state.is_open() != record.state.is_open()));
+            if matches!(record.state, GateState::Open | GateState::Disarmed) && !record.earlier {
+                opened.get_or_insert(Duration::from_millis(record.uptime_ms));
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// As of the last [`Engine::decide`].
+    pub fn status(&self, now: Now) -> Status {
+        let seconds_since = |then: Duration| now.uptime.saturating_sub(then).as_secs_f64();
+        let ledger = self.ledger.as_ref().filter(|_| self.node.is_some());
+        let gates = self.config.gates.iter().zip(&self.gates.decisions).map(|(gate, decision)| {
+            let record = ledger.and_then(|ledger| ledger.state.gates.get(&gate.name));
+            let current = record.filter(|record| Some(record.state) == decision.state);
+            let closed_on_record =
+                current.filter(|record| !record.earlier).map(|record| Duration::from_millis(record.uptime_ms));
+            let (transitions, opened) = self.gate_stats.0.get(&gate.name).copied().unwrap_or_default();
+            GateStatus {
+                name: gate.name.clone(),
+                taint: gate.taint.to_string(),
+                mode: gate.mode,
+                taints: decision.enforcement,
+                skipped: decision.skipped,
+                open: decision.is_open() || (decision.state.is_none() && ledger.is_some()),
+                bypassed: decision.bypassed,
+                state: decision.state,
+                since: current.map(|record| record.since),
+                closed_seconds: decision
+                    .closed_at
+                    .or(closed_on_record)
+                    .filter(|_| !decision.is_open())
+                    .map(seconds_since),
+                boot_to_open_seconds: opened.map(|opened| opened.as_secs_f64()),
+                overdue: decision.overdue,
+                transitions,
+                awaits: decision.awaits.clone(),
+                error: record.and_then(|record| record.error.clone()),
+            }
+        });
+        Status {
+            agent: self.config.agent.name.clone(),
+            node: self.node.as_ref().map(|node| node.name.clone()),
+            connected: self.ledger.is_some() && !self.contact.is_lost(),
+            superseded: self.superseded,
+            safe_to_roll: self.node.is_some() && !self.found_open,
+            config_hash: self.config.hash.clone(),
+            config_error: self.config_error.clone(),
+            reload_failures: self.reload_failures,
+            heartbeat_seconds: self.config.agent.heartbeat.as_secs_f64(),
+            last_write_age_seconds: self.writes.last_success.map(seconds_since),
+            last_error: self.writes.last_error(),
+            probes: self
+                .probes
+                .iter()
+                .filter(|(config, _)| !config.inline)
+                .map(|(config, slot)| probe_status(config, slot))
+                .collect(),
+            gates: gates.collect(),
+        }
+    }
+}
+
+fn probe_status(config: &ProbeConfig, slot: &Slot) -> ProbeStatus {
+    let (shown, stats) = (slot.shown(), &slot.stats);
+    let kind = match &config.source {
+        Source::Check(check) => check.kind().name,
+        Source::Combined(Policy::All, _) => "all",
+        Source::Combined(Policy::Any, _) => "any",
+    };
+    let (reason, message) = match slot.selected {
+        Some(true) => (probes::published_reason(config, &shown).to_owned(), shown.message.clone()),
+        Some(false) => ("Skipped".into(), format!("`{}` doesn't select this node", config.node_selector)),
+        None => (shown.reason.to_string(), "its node_selector needs the Node, which hasn't been read yet".into()),
+    };
+    ProbeStatus {
+        name: config.name.clone(),
+        kind: kind.into(),
+        condition: config.condition.clone(),
+        skipped: slot.is_skipped(),
+        passing: slot.passes(),
+        status: probes::status(config, &shown),
+        reason,
+        message,
+        since: slot.counted.as_ref().map(|counted| counted.since),
+        first_pass_seconds: stats.first_pass.map(|uptime| uptime.as_secs_f64()),
+        transitions: stats.transitions,
+        attempts: stats.attempts,
+        last_attempt_seconds: stats.last_took.map(|took| took.as_secs_f64()),
+        total_attempt_seconds: stats.total_took.as_secs_f64(),
+    }
+}

@@ -1,0 +1,222 @@
+//! Which gates are open. A gate's state follows from its record on the Node and from what is true now, so it is
+//! disarmed only once that is on record, and a restart changes nothing.
+
+mod announce;
+mod foreign;
+mod requirements;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+pub use announce::announce_transitions;
+use foreign::Heartbeats;
+use requirements::Assessment;
+
+use super::Truth;
+use super::ledger::Ledger;
+use super::notices::Notices;
+use super::probes::Probes;
+use super::time::{Contact, Moment, millis};
+use crate::config::{Config, Enforcement, GateConfig, Mode, OnTimeout};
+use crate::node::{Effect, Node};
+use crate::state::{self, Await, GateRecord, GateState, MOST_AWAITS};
+
+/// A node whose Node and boot are both older than this is taken to be working.
+const IN_SERVICE_AGE: Duration = Duration::from_secs(600);
+
+/// All that gates are decided on.
+pub struct Facts<'a> {
+    pub config: &'a Config,
+    pub probes: &'a Probes,
+    pub node: Option<(&'a Node, &'a Ledger)>,
+    pub contact: &'a Contact,
+    pub shutting_down: bool,
+    pub retracting: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Decision {
+    pub skipped: bool,
+    /// `Off` also where another agent owns the taint.
+    pub enforcement: Enforcement,
+    /// `None` without a Node, and for a new continuous gate on a working node that has no verdict yet.
+    pub state: Option<GateState>,
+    /// Its requirements hold. It may still be closed until the Node shows that.
+    pub holds: bool,
+    /// It is open only because it was, so its taint is left as it is.
+    pub undecided: bool,
+    pub bypassed: bool,
+    pub awaits: Vec<Await>,
+    /// The uptime from which `timeout` counts.
+    pub closed_at: Option<Duration>,
+    pub overdue: bool,
+    pub needs_contact: bool,
+    pub other_owner: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Gates {
+    /// In the order of the configuration's gates.
+    pub decisions: Vec<Decision>,
+    heartbeats: Heartbeats,
+    memories: HashMap<String, Memory>,
+}
+
+/// What must hold still until the gate's record is written.
+#[derive(Debug, Default)]
+struct Memory {
+    /// Judged once, so that a new node doesn't age into service while its writes fail.
+    node_was_old: Option<bool>,
+    closed_at: Option<Duration>,
+}
+
+impl Gates {
+    pub fn decide(&mut self, facts: &Facts<'_>, now: &mut Moment, notices: &mut Notices) {
+        if let Some((node, _)) = facts.node {
+            self.heartbeats.observe(facts.config, node, now);
+        }
+        let mut memories = std::mem::take(&mut self.memories);
+        self.decisions.clear();
+        for gate in &facts.config.gates {
+            let mut memory = memories.remove(&gate.name).unwrap_or_default();
+            let decision = self.decide_one(gate, &mut memory, facts, now);
+            if let Some((node, ledger)) = facts.node {
+                announce::standing_warnings(gate, &decision, node, ledger, notices);
+            }
+            if !decision.skipped {
+                self.memories.insert(gate.name.clone(), memory);
+            }
+            self.decisions.push(decision);
+        }
+    }
+
+    fn decide_one(&self, gate: &GateConfig, memory: &mut Memory, facts: &Facts<'_>, now: &mut Moment) -> Decision {
+        let mut decision = Decision { enforcement: gate.enforcement(&facts.config.agent), ..Decision::default() };
+        let Some((node, ledger)) = facts.node else {
+            let Assessment { truth, awaits, .. } = requirements::assess(gate, false, &self.heartbeats, facts, now);
+            return Decision { holds: truth == Truth::Holds, awaits, ..decision };
+        };
+        if !gate.node_selector.matches(&node.labels) {
+            return Decision { skipped: true, ..decision };
+        }
+        if let Some(owner) =
+            ledger.taint_owner(&gate.taint.id()).filter(|_| decision.enforcement == Enforcement::Enforce)
+        {
+            (decision.enforcement, decision.other_owner) = (Enforcement::Off, Some(owner.to_owned()));
+        }
+        let enforced = decision.enforcement == Enforcement::Enforce;
+        let tainted = node.taint(&gate.taint).is_some();
+        let evicts = gate.taint.effect == Effect::NoExecute;
+
+        // A gate that only watched has never been in force here, so switching it on is like adding it.
+        let only_watched = |record: &GateRecord| {
+            record.taints == Enforcement::Off
+                && decision.enforcement != Enforcement::Off
+                && standing(gate, record).is_none_or(|state| !state.is_open())
+        };
+        let record = ledger.state.gates.get(&gate.name).filter(|record| !only_watched(record));
+        let before = record.and_then(|record| standing(gate, record));
+        let old = now.uptime > IN_SERVICE_AGE && now.age_of(node.created).as_secs() > IN_SERVICE_AGE.as_secs() as i64;
+        let in_service = *memory.node_was_old.get_or_insert(old) && record.is_none() && !tainted;
+
+        let was_open = matches!(before, Some(GateState::Open | GateState::Disarmed | GateState::InService));
+        let mut assessment = requirements::assess(gate, was_open, &self.heartbeats, facts, now);
+        // Stopping the agent must evict nobody.
+        if facts.retracting && evicts {
+            assessment.truth = Truth::Undecided;
+        }
+        let boot_gate = gate.mode != Mode::Continuous;
+        let going_down = facts.shutting_down && gate.mode != Mode::BootstrapOnly && !evicts;
+        decision.holds = assessment.truth == Truth::Holds && !going_down;
+        decision.bypassed = state::bypasses(node, &gate.name);
+        // The condition is written before the taint goes.
+        let opens = decision.holds && (assessment.published || !(enforced && tainted));
+        let undecided = assessment.truth == Truth::Undecided;
+
+        decision.state = match () {
+            () if going_down && decision.bypassed => Some(GateState::Bypassed),
+            () if going_down => Some(GateState::Closed),
+            () if boot_gate && before == Some(GateState::InService) => before,
+            () if boot_gate && (was_open || opens) => Some(GateState::Disarmed),
+            () if boot_gate && in_service => Some(GateState::InService),
+            () if opens => Some(GateState::Open),
+            () if was_open && (undecided || decision.holds) => {
+                decision.undecided = true;
+                Some(GateState::Open)
+            }
+            () if decision.bypassed => Some(GateState::Bypassed),
+            () if in_service && undecided => None,
+            () => Some(GateState::Closed),
+        };
+        if decision.undecided && decision.bypassed && tainted {
+            (decision.state, decision.undecided) = (Some(GateState::Bypassed), false);
+        }
+        decision.needs_contact = assessment.needs_contact && !boot_gate;
+
+        let closed = decision.state == Some(GateState::Closed);
+        if closed || matches!(decision.state, None | Some(GateState::Bypassed)) {
+            let shutdown = || vec![Await { reason: "ShuttingDown".into(), ..Await::default() }];
+            decision.awaits = if going_down { shutdown() } else { assessment.awaits };
+        }
+        let closed_on_record =
+            record.filter(|record| before == Some(GateState::Closed) && record.taints == Enforcement::Enforce);
+        let closed_since = closed_on_record.map(|record| Duration::from_millis(record.uptime_ms));
+        memory.closed_at = (closed && enforced).then(|| closed_since.or(memory.closed_at).unwrap_or(now.uptime));
+        decision.closed_at = memory.closed_at;
+        if let Some((closed_at, timeout)) = memory.closed_at.zip(gate.timeout).filter(|_| !going_down) {
+            let opens_on_timeout = gate.on_timeout == OnTimeout::Open;
+            decision.overdue =
+                (opens_on_timeout && before == Some(GateState::TimedOut)) || now.reached(closed_at + timeout);
+            if decision.overdue && opens_on_timeout {
+                decision.state = Some(GateState::TimedOut);
+            }
+        }
+        decision
+    }
+}
+
+/// The state that a record gives the gate now. Of an earlier boot, only a `bootstrap-only` gate's opening stands.
+fn standing(gate: &GateConfig, record: &GateRecord) -> Option<GateState> {
+    let opened = matches!(record.state, GateState::Open | GateState::Disarmed | GateState::InService);
+    (!record.earlier || (opened && gate.mode == Mode::BootstrapOnly)).then_some(record.state)
+}
+
+impl Decision {
+    pub fn is_open(&self) -> bool {
+        self.skipped || self.holds || self.state.is_some_and(GateState::is_open)
+    }
+
+    /// Whether the gate's taint should be on the Node, if that is for this agent to say.
+    pub fn wants_taint(&self) -> Option<bool> {
+        let acts = self.enforcement == Enforcement::Enforce && !self.undecided;
+        self.state.filter(|_| acts).map(|state| !state.is_open())
+    }
+
+    /// The gate's record in `state`, following the one that the Node has.
+    pub fn record(&self, gate: &GateConfig, state: GateState, stored: Option<&GateRecord>, now: &Moment) -> GateRecord {
+        let unchanged =
+            stored.filter(|stored| standing(gate, stored) == Some(state) && stored.taints == self.enforcement);
+        let began = self.closed_at.filter(|_| state == GateState::Closed).unwrap_or(now.uptime);
+        GateRecord {
+            state,
+            taint: gate.taint.to_string(),
+            mode: gate.mode,
+            taints: self.enforcement,
+            since: unchanged.map_or(now.second(), |stored| stored.since),
+            uptime_ms: unchanged.map_or(millis(began), |stored| stored.uptime_ms),
+            earlier: unchanged.is_some_and(|stored| stored.earlier),
+            overdue: self.overdue,
+            awaits: self.awaits.iter().take(MOST_AWAITS).cloned().collect(),
+            more: self.awaits.len().saturating_sub(MOST_AWAITS),
+            error: self.other_owner.as_ref().map(|owner| format!("agent {owner} owns this taint")),
+        }
+    }
+
+    /// The state to record while the taint is still on the Node: its removal and the record of it are one request.
+    pub fn state_while_tainted(&self, gate: &GateConfig, stored: Option<&GateRecord>) -> Option<GateState> {
+        match self.wants_taint() {
+            Some(false) => Some(stored.and_then(|stored| standing(gate, stored)).unwrap_or(GateState::Closed)),
+            _ => self.state,
+        }
+    }
+}

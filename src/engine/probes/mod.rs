@@ -1,0 +1,266 @@
+//! Which probes run, and what their results amount to: selectors, `after`, debouncing, `all` and `any`.
+
+mod combine;
+mod slot;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use combine::{ALL_PASSING, ONE_PASSING};
+use nodegate_probes::{Verdict, reasons};
+pub use slot::{Slot, good_status, pending, published_reason, status};
+
+use super::notices::Notices;
+use super::time::Moment;
+use super::{About, Notice, ProbeResult, Run, Truth};
+use crate::config::{Config, ProbeConfig, Source};
+use crate::node::Node;
+use crate::state::{Await, Resets, State};
+
+#[derive(Debug)]
+pub struct Probes {
+    config: Arc<Config>,
+    /// In the order of the configuration's probes.
+    slots: Vec<Slot>,
+    places: HashMap<String, usize>,
+    /// For a probe written inside another, that one's place.
+    parents: Vec<Option<usize>>,
+    running: HashMap<u64, usize>,
+    last_token: u64,
+    announced: Vec<Run>,
+}
+
+impl Probes {
+    pub fn new(config: Arc<Config>) -> Self {
+        let mut probes = Self {
+            config: Arc::default(),
+            slots: Vec::new(),
+            places: HashMap::new(),
+            parents: Vec::new(),
+            running: HashMap::new(),
+            last_token: 0,
+            announced: Vec::new(),
+        };
+        probes.reconfigure(config);
+        probes
+    }
+
+    /// A probe whose check and timing are unchanged runs on undisturbed.
+    pub fn reconfigure(&mut self, config: Arc<Config>) {
+        let work = |probe: &ProbeConfig| {
+            (probe.source.clone(), [probe.interval, probe.retry, probe.timeout, probe.pass_after, probe.fail_after])
+        };
+        let slots = config.probes.iter().map(|probe| {
+            let Some(&place) = self.places.get(&probe.name) else { return Slot::default() };
+            let mut slot = std::mem::take(&mut self.slots[place]);
+            if work(&self.config.probes[place]) != work(probe) {
+                slot.outdate();
+            }
+            slot
+        });
+        self.slots = slots.collect();
+        self.places = config.probes.iter().enumerate().map(|(place, probe)| (probe.name.clone(), place)).collect();
+        self.parents = vec![None; config.probes.len()];
+        for (place, probe) in config.probes.iter().enumerate() {
+            for member in probe.members().iter().filter_map(|name| self.places.get(name)) {
+                self.parents[*member] = config.probes[*member].inline.then_some(place);
+            }
+        }
+        self.config = config;
+        self.index_runs();
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&ProbeConfig, &Slot)> {
+        self.config.probes.iter().zip(&self.slots)
+    }
+
+    pub fn get(&self, name: &str) -> Option<(&ProbeConfig, &Slot)> {
+        self.places.get(name).map(|place| (&self.config.probes[*place], &self.slots[*place]))
+    }
+
+    /// The named probes that aren't skipped on this node.
+    fn selected<'a>(&'a self, names: &'a [String]) -> impl Iterator<Item = (&'a ProbeConfig, &'a Slot)> {
+        names.iter().filter_map(|name| self.get(name)).filter(|(_, slot)| !slot.is_skipped())
+    }
+
+    /// Takes in a result, and says whether it can change anything. One from a run that has been ended is dropped.
+    pub fn accept(&mut self, result: ProbeResult) -> bool {
+        let slot = self.running.get(&result.token).and_then(|place| self.slots.get_mut(*place));
+        slot.filter(|slot| slot.run.as_ref().is_some_and(|(token, _)| *token == result.token))
+            .is_some_and(|slot| slot.accept(result))
+    }
+
+    pub fn forget(&mut self) {
+        self.slots.iter_mut().for_each(Slot::forget);
+    }
+
+    /// Starts from another process's records. After the `first` time, only probes with no result of their own do.
+    pub fn inherit(&mut self, state: &State, node: &Node, first: bool) {
+        for (config, slot) in self.config.probes.iter().zip(&mut self.slots) {
+            if let Some(record) = state.probes.get(&config.name).filter(|_| first || slot.latest.is_none()) {
+                slot.inherit(config, record, config.condition.as_ref().and_then(|kind| node.condition(kind)));
+            }
+        }
+    }
+
+    pub fn obey_resets(&mut self, state: &State, node: &Node) {
+        let resets = Resets::read(node);
+        for (config, slot) in
+            self.config.probes.iter().zip(&mut self.slots).filter(|(config, _)| slot::remembers(config))
+        {
+            if let Some(number) = resets.get(&state.boot, &self.config.agent.name, &config.name) {
+                slot.ask_reset(number);
+            }
+            if state.probes.contains_key(&config.name) {
+                slot.mark_recorded();
+            }
+        }
+    }
+
+    /// Whether a probe that runs has yet to give its first result.
+    pub fn awaits_first_result(&self) -> bool {
+        self.slots.iter().any(|slot| slot.run.is_some() && slot.latest.is_none())
+    }
+
+    /// Works out what counts. With `retracting`, the agent is exiting and vouches for nothing.
+    pub fn refresh(&mut self, node: Option<&Node>, retracting: bool, now: &mut Moment) {
+        let config = self.config.clone();
+        // A probe stands behind those written inside it, so its selector is known before theirs.
+        for (place, probe) in config.probes.iter().enumerate().rev() {
+            let own = match node {
+                _ if probe.node_selector.selects_all() => Some(true),
+                Some(node) => Some(probe.node_selector.matches(&node.labels)),
+                None => self.slots[place].selected,
+            };
+            let parent = self.parents[place].map_or(Some(true), |parent| self.slots[parent].selected);
+            self.slots[place].selected = if parent == Some(true) { own } else { parent };
+        }
+        // Releasing a probe releases those written inside it, which stand before it: hence more than one pass.
+        for _ in 0..=config.probes.len() {
+            let mut released_a_parent = false;
+            for (place, probe) in config.probes.iter().enumerate() {
+                let was_released = self.slots[place].released;
+                self.refresh_one(place, probe, retracting, now);
+                released_a_parent |= was_released != self.slots[place].released && !probe.members().is_empty();
+            }
+            if !released_a_parent {
+                break;
+            }
+        }
+    }
+
+    fn refresh_one(&mut self, place: usize, config: &ProbeConfig, retracting: bool, now: &mut Moment) {
+        let awaited: Vec<_> = self.selected(&config.after).filter(|(_, slot)| !slot.passes()).collect();
+        let blocked = awaited.iter().any(|(_, slot)| slot.truth == Truth::Fails);
+        let awaited = awaited.iter().map(|(probe, _)| probe.name.as_str()).collect::<Vec<_>>().join(", ");
+        let parent_released = self.parents[place].is_none_or(|parent| self.slots[parent].released);
+        let combined = match &config.source {
+            Source::Combined(policy, members) => {
+                Some(combine::combine(*policy, &self.selected(members).collect::<Vec<_>>()))
+            }
+            Source::Check(_) => None,
+        };
+
+        let slot = &mut self.slots[place];
+        slot.released =
+            slot.selected == Some(true) && parent_released && (slot.passed || awaited.is_empty()) && !retracting;
+        if !slot.released {
+            slot.outdate();
+            slot.truth = Truth::Undecided;
+            if slot.is_skipped() {
+                (slot.counted, slot.passed) = (None, false);
+            } else if retracting {
+                slot.count(reasons::AGENT_STOPPED.because("the agent has stopped, so nobody is looking"), now.second());
+                slot.truth = Truth::Fails;
+            } else if slot.selected == Some(true) && parent_released {
+                slot.count(reasons::WAITING.because(format!("waiting for {awaited}")), now.second());
+                slot.truth = if blocked { Truth::Fails } else { Truth::Undecided };
+            }
+            return;
+        }
+        match combined {
+            Some(Some(outcome)) => {
+                slot.see(outcome, now.uptime);
+                now.reached(slot.latest.as_ref().map_or(now.uptime, |latest| latest.turned) + slot.hold_time(config));
+            }
+            Some(None) => slot.outdate(),
+            None if slot.run.is_some() => {}
+            None => {
+                self.last_token += 1;
+                slot.run = Some((self.last_token, slot.recall()));
+            }
+        }
+        slot.settle(config, now.second());
+        let says_nothing = |reason: &str| [reasons::WAITING.name, reasons::AGENT_STOPPED.name].contains(&reason);
+        slot.truth = match &slot.counted {
+            Some(counted) if counted.outcome.passes() && counted.fresh => Truth::Holds,
+            Some(counted) if counted.outcome.passes() => Truth::Undecided,
+            Some(counted) if says_nothing(&counted.outcome.reason) && slot.latest.is_none() => Truth::Undecided,
+            Some(counted) if says_nothing(&counted.outcome.reason) && !slot.hold_time(config).is_zero() => {
+                Truth::Undecided
+            }
+            Some(_) => Truth::Fails,
+            None => Truth::Undecided,
+        };
+    }
+
+    /// The probes that are to run, if that has changed since it was last asked.
+    pub fn changed_runs(&mut self) -> Option<Vec<Run>> {
+        let wanted = || self.slots.iter().enumerate().filter_map(|(place, slot)| Some((place, slot.run.as_ref()?)));
+        if wanted().map(|(place, run)| (place, run.0)).eq(self.announced.iter().map(|run| (run.probe, run.token))) {
+            return None;
+        }
+        self.announced =
+            wanted().map(|(probe, (token, recall))| Run { probe, token: *token, recall: recall.clone() }).collect();
+        self.index_runs();
+        Some(self.announced.clone())
+    }
+
+    fn index_runs(&mut self) {
+        self.running =
+            self.slots.iter().enumerate().filter_map(|(place, slot)| Some((slot.run.as_ref()?.0, place))).collect();
+    }
+
+    /// What a gate waits for when it requires this probe: the first in its chain that doesn't pass.
+    pub fn root_cause(&self, name: &str) -> Option<Await> {
+        let (mut config, mut slot) = self.get(name)?;
+        // The configuration has no cycles, so this ends.
+        while !slot.passes() {
+            let behind = if slot.released { config.members() } else { &config.after };
+            let Some(cause) = self.selected(behind).find(|(probe, slot)| !probe.inline && !slot.passes()) else {
+                break;
+            };
+            (config, slot) = cause;
+        }
+        Some(Await {
+            probe: Some(config.name.clone()),
+            via: (config.name != name).then(|| name.to_owned()),
+            condition: config.condition.clone(),
+            reason: if slot.passes() { reasons::PENDING.name.into() } else { slot.shown().reason.into_owned() },
+        })
+    }
+
+    pub fn log_transitions(&mut self, notices: &mut Notices) {
+        for (config, slot) in self.config.probes.iter().zip(&mut self.slots).filter(|(config, _)| !config.inline) {
+            let Some(counted) = slot.counted.as_ref().filter(|counted| counted.fresh) else { continue };
+            let (name, outcome, logged) = (&config.name, &counted.outcome, &mut slot.stats.logged);
+            if logged.as_ref().is_some_and(|(verdict, reason)| *verdict == outcome.verdict && *reason == outcome.reason)
+            {
+                continue;
+            }
+            let passed_before = logged.as_ref().is_some_and(|(verdict, _)| *verdict == Verdict::Pass);
+            let does = match outcome.verdict {
+                Verdict::Pass => "passes",
+                _ if outcome.reason == reasons::WAITING.name => "isn't run yet",
+                Verdict::Fail => "fails",
+                Verdict::Unknown => "can't tell",
+            };
+            let message = format!("probe {name} {does}: {}", outcome.message);
+            let notice = Notice::info(About::Probe(name.clone()), published_reason(config, outcome), message);
+            // Failing is the normal way to begin a boot.
+            let warning = !outcome.passes() && (passed_before || outcome.verdict == Verdict::Unknown);
+            notices.say(Notice { warning, ..notice });
+            *logged = Some((outcome.verdict, outcome.reason.to_string()));
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! One probe: its newest result, and the one that counts.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use nodegate_probes::{Outcome, Recall, Verdict, reasons, text};
+
+use crate::config::{Polarity, ProbeConfig};
+use crate::engine::ledger::no_result;
+use crate::engine::{ProbeResult, Truth};
+use crate::node::{Condition, ConditionStatus};
+use crate::state::ProbeRecord;
+
+#[derive(Debug, Default)]
+pub struct Slot {
+    /// `None` until the Node's labels are known, if they matter.
+    pub selected: Option<bool>,
+    /// `after` doesn't hold it back.
+    pub released: bool,
+    pub truth: Truth,
+    pub counted: Option<Counted>,
+    pub latest: Option<Latest>,
+    /// Its token and what it was handed, while it runs.
+    pub run: Option<(u64, Recall)>,
+    /// It has passed in this boot, on this Node.
+    pub passed: bool,
+    /// Its record says that it has no result from this boot.
+    pub left_over: bool,
+    has_record: bool,
+    memo: Option<String>,
+    reset_obeyed: Option<u64>,
+    reset_asked: Option<u64>,
+    pub stats: Stats,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Counted {
+    pub outcome: Outcome,
+    pub since: Timestamp,
+    /// This process saw it, under the probe's present definition. Only such a pass opens a gate.
+    pub fresh: bool,
+}
+
+#[derive(Debug)]
+pub struct Latest {
+    outcome: Outcome,
+    /// When results last turned from passing to not, or back.
+    pub turned: Duration,
+    pub seen: Duration,
+}
+
+#[derive(Debug, Default)]
+pub struct Stats {
+    pub attempts: u64,
+    pub last_took: Option<Duration>,
+    pub total_took: Duration,
+    pub first_pass: Option<Duration>,
+    pub transitions: u64,
+    /// The verdict and reason that the log last gave.
+    pub logged: Option<(Verdict, String)>,
+}
+
+impl Slot {
+    pub fn is_skipped(&self) -> bool {
+        self.selected == Some(false)
+    }
+
+    pub fn passes(&self) -> bool {
+        self.counted.as_ref().is_some_and(|counted| counted.outcome.passes())
+    }
+
+    /// What to show for it, with or without a result.
+    pub fn shown(&self) -> Outcome {
+        match (&self.counted, &self.latest) {
+            (Some(counted), _) => counted.outcome.clone(),
+            (None, Some(latest)) => {
+                reasons::SETTLING.because(format!("not yet for `pass_after`: {}", latest.outcome.message))
+            }
+            (None, None) => pending(),
+        }
+    }
+
+    /// Takes in a result, and says whether it can change anything.
+    pub fn accept(&mut self, result: ProbeResult) -> bool {
+        let ProbeResult { mut outcome, at, took, .. } = result;
+        // It ran while the Node was gone, and so saw nothing.
+        if outcome.reason == reasons::PENDING.name {
+            return false;
+        }
+        self.stats.attempts += 1;
+        self.stats.last_took = Some(took);
+        self.stats.total_took += took;
+        let reset = self.reset_asked.take().inspect(|number| (self.reset_obeyed, self.memo) = (Some(*number), None));
+        self.memo = outcome.memo.take().or(self.memo.take());
+        let known = self.counted.as_ref().is_some_and(|counted| counted.fresh && counted.outcome == outcome);
+        self.see(outcome, at);
+        reset.is_some() || !known
+    }
+
+    pub fn see(&mut self, outcome: Outcome, at: Duration) {
+        let streak = self.latest.as_ref().filter(|latest| latest.outcome.passes() == outcome.passes());
+        self.latest = Some(Latest { turned: streak.map_or(at, |latest| latest.turned), seen: at, outcome });
+    }
+
+    /// How long the newest result must last before it counts.
+    pub fn hold_time(&self, config: &ProbeConfig) -> Duration {
+        match (self.passes(), self.latest.as_ref().map(|latest| latest.outcome.passes())) {
+            (false, Some(true)) => config.pass_after,
+            (true, Some(false)) => config.fail_after,
+            _ => Duration::ZERO,
+        }
+    }
+
+    /// Lets the newest result count, if it has been seen to last.
+    pub fn settle(&mut self, config: &ProbeConfig, stamp: Timestamp) {
+        let hold = self.hold_time(config);
+        if let Some(latest) = self.latest.as_ref().filter(|latest| latest.seen >= latest.turned + hold) {
+            if latest.outcome.passes() {
+                self.stats.first_pass.get_or_insert(latest.seen);
+            }
+            self.count(latest.outcome.clone(), stamp);
+        }
+    }
+
+    pub fn count(&mut self, outcome: Outcome, stamp: Timestamp) {
+        let same = self.counted.as_ref().filter(|counted| counted.outcome.verdict == outcome.verdict);
+        self.stats.transitions += u64::from(self.counted.is_some() && same.is_none());
+        self.passed |= outcome.passes();
+        self.counted = Some(Counted { since: same.map_or(stamp, |counted| counted.since), outcome, fresh: true });
+    }
+
+    /// Its result stands, but no longer opens a gate, and it starts anew.
+    pub fn outdate(&mut self) {
+        (self.run, self.latest) = (None, None);
+        if let Some(counted) = &mut self.counted {
+            counted.fresh = false;
+        }
+    }
+
+    /// Forgets all but its memo, which belongs to the boot and not to the Node.
+    pub fn forget(&mut self) {
+        *self = Self { memo: self.memo.take(), stats: std::mem::take(&mut self.stats), ..Self::default() };
+    }
+
+    /// Starts from its record. `condition` is what the Node shows.
+    pub fn inherit(&mut self, config: &ProbeConfig, record: &ProbeRecord, condition: Option<&Condition>) {
+        self.has_record = true;
+        self.left_over = record.reason == reasons::PENDING.name;
+        self.passed |= record.passed || record.verdict == Verdict::Pass;
+        self.reset_obeyed = record.reset;
+        if remembers(config) {
+            // What it found without its memo can't be trusted.
+            (self.run, self.latest, self.counted) = (None, None, None);
+            self.memo = record.memo.clone().filter(|memo| !memo.is_empty());
+        }
+        if self.left_over {
+            return;
+        }
+        let message = condition.map_or("as recorded before the agent's restart", |condition| &condition.message);
+        let outcome = Outcome {
+            verdict: record.verdict,
+            reason: record.reason.clone().into(),
+            message: text::message(message),
+            memo: None,
+        };
+        // Bad news can reach the Node without its record. The record is then the older of the two.
+        let shown = condition.and_then(|condition| condition.status);
+        let overtaken = shown.is_some_and(|shown| shown != status(config, &outcome) && shown != good_status(config));
+        self.counted = (!overtaken).then_some(Counted { outcome, since: record.since, fresh: false });
+    }
+
+    /// A request from before its first record is old, and is not obeyed a second time.
+    pub fn ask_reset(&mut self, number: u64) {
+        if !self.has_record {
+            self.reset_obeyed = Some(number);
+        } else if self.reset_obeyed != Some(number) && self.reset_asked != Some(number) {
+            self.reset_asked = Some(number);
+            self.outdate();
+        }
+    }
+
+    pub fn mark_recorded(&mut self) {
+        self.has_record = true;
+    }
+
+    pub fn recall(&self) -> Recall {
+        match &self.memo {
+            _ if self.reset_asked.is_some() => Recall::Reset,
+            Some(memo) => Recall::Memo(memo.clone()),
+            None if self.has_record => Recall::EarlierBoot,
+            None => Recall::Nothing,
+        }
+    }
+
+    /// Its next record, given the one that the Node has.
+    pub fn record(&self, config: &ProbeConfig, stored: Option<&ProbeRecord>) -> Option<ProbeRecord> {
+        let plain = match &self.counted {
+            Some(Counted { outcome, since, .. }) => {
+                let same = stored.filter(|stored| stored.verdict == outcome.verdict);
+                let since = same.map_or(*since, |stored| stored.since);
+                ProbeRecord { verdict: outcome.verdict, reason: outcome.reason.to_string(), ..no_result(since) }
+            }
+            None => no_result(stored?.since),
+        };
+        Some(ProbeRecord {
+            passed: self.passed && !self.passes() && !config.after.is_empty(),
+            memo: remembers(config).then(|| self.memo.clone().unwrap_or_default()),
+            reset: self.reset_obeyed,
+            ..plain
+        })
+    }
+}
+
+pub fn pending() -> Outcome {
+    reasons::PENDING.because("the probe has no result from this boot yet")
+}
+
+pub fn remembers(config: &ProbeConfig) -> bool {
+    config.check().is_some_and(|check| check.kind().remembers)
+}
+
+/// The status of the probe's condition while it passes.
+pub fn good_status(config: &ProbeConfig) -> ConditionStatus {
+    match config.polarity {
+        Polarity::Ready => ConditionStatus::True,
+        Polarity::Problem => ConditionStatus::False,
+    }
+}
+
+pub fn status(config: &ProbeConfig, outcome: &Outcome) -> ConditionStatus {
+    match (outcome.verdict, config.polarity) {
+        (Verdict::Pass, _) => good_status(config),
+        (Verdict::Fail, Polarity::Ready) => ConditionStatus::False,
+        // Not having looked is no evidence of a problem.
+        (Verdict::Fail, Polarity::Problem) if outcome.reason != reasons::WAITING.name => ConditionStatus::True,
+        _ => ConditionStatus::Unknown,
+    }
+}
+
+pub fn published_reason<'a>(config: &ProbeConfig, outcome: &'a Outcome) -> &'a str {
+    let renamed = config.renamed_reasons.iter().find(|(own, _)| *own == outcome.reason);
+    renamed.map_or(&outcome.reason, |(_, published)| published)
+}
