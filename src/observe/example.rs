@@ -37,6 +37,7 @@ pub fn gate(name: &str, state: GateState) -> GateStatus {
         taints: Enforcement::Enforce,
         skipped: false,
         open: state.is_open(),
+        bypassed: state == GateState::Bypassed,
         state: Some(state),
         since: None,
         closed_seconds: (!state.is_open()).then_some(90.0),
