@@ -38,6 +38,17 @@ pub enum Recall {
 #[derive(Clone, Debug)]
 pub struct Busy(#[expect(dead_code, reason = "it counts by existing")] watch::Receiver<()>);
 
+/// Counts the [`Busy`] tokens of one probe. A probe that replaces another shares it.
+#[derive(Clone, Debug, Default)]
+pub struct Occupancy(watch::Sender<()>);
+
+impl Occupancy {
+    /// Whether a probe has it, or work that a probe left behind.
+    pub fn is_in_use(&self) -> bool {
+        self.0.sender_count() > 1 || !self.0.is_closed()
+    }
+}
+
 /// The things that one attempt asked to be woken by.
 pub(crate) struct Wakers {
     pub paths: PathWatch,
@@ -49,7 +60,7 @@ pub struct Context {
     recall: Recall,
     wakers: Mutex<Wakers>,
     states: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
-    busy: watch::Sender<()>,
+    pub(crate) occupancy: Occupancy,
 }
 
 /// Keeps a thousand probes from starting a thousand threads. A slow look gives its lane up, so it delays no other.
@@ -59,7 +70,7 @@ const LANE_TIME: Duration = Duration::from_millis(20);
 impl Context {
     pub(crate) fn new(surroundings: Surroundings, recall: Recall) -> Self {
         let wakers = Mutex::new(Wakers { paths: surroundings.inotify.watch(), futures: Vec::new() });
-        Self { surroundings, recall, wakers, states: Mutex::default(), busy: watch::Sender::new(()) }
+        Self { surroundings, recall, wakers, states: Mutex::default(), occupancy: Occupancy::default() }
     }
 
     pub fn host(&self) -> &Host {
@@ -82,7 +93,7 @@ impl Context {
     }
 
     pub fn busy(&self) -> Busy {
-        Busy(self.busy.subscribe())
+        Busy(self.occupancy.0.subscribe())
     }
 
     /// Runs the next attempt early when `event` completes. It is first polled after this attempt, so subscribe to
@@ -170,7 +181,7 @@ impl Context {
     }
 
     pub(crate) async fn idle(&self) {
-        self.busy.closed().await;
+        self.occupancy.0.closed().await;
     }
 }
 

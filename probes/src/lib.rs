@@ -24,7 +24,7 @@ mod this_boot;
 mod unix;
 pub mod values;
 
-pub use context::{Busy, Context, Recall, Surroundings};
+pub use context::{Busy, Context, Occupancy, Recall, Surroundings};
 pub use host::Host;
 pub use kind::{Check, KeyProblem, Kind, KindEntry, Needs, Timing};
 pub use outcome::{Outcome, Reason, Verdict, reasons};

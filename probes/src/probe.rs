@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use crate::{Check, Context, Outcome, Recall, Surroundings, reasons, text};
+use crate::{Check, Context, Occupancy, Outcome, Recall, Surroundings, reasons, text};
 
 pub struct Probe {
     check: Check,
@@ -16,6 +16,12 @@ pub struct Probe {
 impl Probe {
     pub fn new(check: Check, surroundings: Surroundings, recall: Recall) -> Self {
         Self { check, cx: Context::new(surroundings, recall) }
+    }
+
+    #[must_use]
+    pub fn occupying(mut self, occupancy: Occupancy) -> Self {
+        self.cx.occupancy = occupancy;
+        self
     }
 
     /// Waits until the API server has answered for all that the check reads. That time isn't the check's.

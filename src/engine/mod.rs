@@ -181,9 +181,10 @@ impl Engine {
 
     /// What to do now. It is to be called after inputs, and at [`Engine::next_deadline`].
     pub fn decide(&mut self, now: Now) -> Vec<Action> {
-        if !std::mem::take(&mut self.has_news) && self.deadline.is_none_or(|deadline| now.uptime < deadline) {
+        if !self.has_work(now) {
             return Vec::new();
         }
+        self.has_news = false;
         let moment = &mut Moment::new(now.uptime, self.clock.stamp(now));
         self.probes.refresh(self.node.as_deref(), self.retracting, moment);
         if !self.exiting {
@@ -234,6 +235,16 @@ impl Engine {
         let annotation =
             state.map(|state| (crate::state::key(&self.config.agent.name), Some(ledger.seal(state, &self.process))));
         Some(Write { uid: node.uid.clone(), guard, change, annotations: annotation.into_iter().collect() })
+    }
+
+    /// Whether a decision now could differ from the last. A result like the one before changes nothing.
+    pub fn has_work(&self, now: Now) -> bool {
+        self.has_news || self.deadline.is_some_and(|deadline| now.uptime >= deadline)
+    }
+
+    /// Whether every probe that can run has a result.
+    pub fn has_all_results(&self) -> bool {
+        !self.probes.awaits_first_result()
     }
 
     /// The uptime at which to decide again, if no input comes first.
