@@ -2,12 +2,17 @@
 
 #![cfg_attr(not(test), deny(clippy::unwrap_used))]
 
+mod check;
 pub mod cli;
+mod clock;
 pub mod cluster;
 pub mod config;
+pub mod daemon;
 pub mod engine;
+mod logging;
 pub mod node;
 pub mod observe;
 pub mod reaper;
+mod runner;
 pub mod state;
 pub mod tolerations;

@@ -96,6 +96,13 @@ impl<T: PartialEq> Feed<T> {
         });
     }
 
+    /// Stops its readers' waiting, unless it has been answered.
+    pub fn give_up(&self, why: &str) {
+        if matches!(self.get(), Seen::NotYet) {
+            self.set(Seen::Denied(why.into()));
+        }
+    }
+
     pub fn get(&self) -> Seen<T> {
         self.0.borrow().clone()
     }

@@ -7,6 +7,7 @@ use clap::{Args, ValueEnum};
 use nodegate_probes::{Host, text};
 
 use super::BadUsage;
+use crate::cluster::{Access, Role};
 use crate::config::{Enforcement, Listen, Overrides};
 
 pub const DEFAULT_CONFIG: &str = "/etc/nodegate/config.toml";
@@ -35,6 +36,11 @@ pub struct AgentFlags {
 }
 
 impl AgentFlags {
+    pub fn access(&self, role: Role) -> Result<Access, BadUsage> {
+        let ClusterFlags { kubeconfig, context } = self.cluster.clone();
+        Ok(Access { kubeconfig, context, host: self.host.open()?, role, impersonate_node: false })
+    }
+
     pub fn overrides(&self) -> Overrides {
         Overrides { taints: self.taints.taints, listen: self.listen.listen.map(|listen| listen.0) }
     }

@@ -1,8 +1,11 @@
 //! The command line. Each command is one file with its `Args` and its `run`.
 
+mod check;
 mod completions;
 pub mod flags;
 pub mod output;
+mod retract;
+mod run;
 mod validate;
 
 use std::process::ExitCode;
@@ -24,14 +27,20 @@ struct Cli {
 /// The help of each is the doc comment on its `Args`.
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    Check(check::Args),
     Validate(validate::Args),
+    Retract(retract::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     fn run(self) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Run(args) => run::run(args),
+            Self::Check(args) => check::run(args),
             Self::Validate(args) => validate::run(args),
+            Self::Retract(args) => retract::run(args),
             Self::Completions(args) => completions::run(args),
         }
     }

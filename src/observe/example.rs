@@ -1,6 +1,7 @@
 //! A snapshot with something in every field, for tests.
 
-use super::{ApiCount, Snapshot};
+use super::Snapshot;
+use crate::cluster::RequestCount;
 use crate::config::{Enforcement, Mode};
 use crate::engine::{GateStatus, ProbeStatus, Status};
 use crate::node::ConditionStatus;
@@ -69,5 +70,8 @@ pub fn snapshot() -> Snapshot {
             GateStatus { skipped: true, ..gate("gpus", GateState::Open) },
         ],
     };
-    Snapshot { status, api_requests: vec![ApiCount { verb: "patch", resource: "nodes/status", code: 200, count: 7 }] }
+    Snapshot {
+        status,
+        api_requests: vec![RequestCount { verb: "patch", resource: "nodes/status".into(), code: 200, count: 7 }],
+    }
 }

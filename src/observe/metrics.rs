@@ -12,7 +12,6 @@ use super::Snapshot;
 use crate::config::Enforcement;
 use crate::engine::{GateStatus, ProbeStatus, Status};
 use crate::node::ConditionStatus;
-use crate::state::GateState;
 
 pub struct Metric {
     /// One that ends in `_total` is a counter; the others are gauges.
@@ -69,7 +68,9 @@ pub static METRICS: &[Metric] = &[
         "Requests to the API server, by HTTP status. Code 0 is no answer.",
         Source::Labelled(&["verb", "resource", "code"], |snapshot| {
             let counts = snapshot.api_requests.iter();
-            counts.map(|it| (vec![it.verb.into(), it.resource.into(), it.code.to_string()], it.count as f64)).collect()
+            counts
+                .map(|it| (vec![it.verb.into(), it.resource.as_str().into(), it.code.to_string()], it.count as f64))
+                .collect()
         }),
     ),
     metric(
@@ -145,8 +146,8 @@ pub static METRICS: &[Metric] = &[
     ),
     metric(
         "nodegate_gate_bypassed",
-        "1 while the bypass annotation overrides the gate.",
-        Source::Gate(|gate| flag(gate.state == Some(GateState::Bypassed))),
+        "1 while the bypass annotation names the gate.",
+        Source::Gate(|gate| flag(gate.bypassed)),
     ),
     metric(
         "nodegate_gate_overdue",

@@ -8,6 +8,7 @@ mod server;
 pub use server::serve;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::cluster::RequestCount;
 use crate::engine::Status;
 
 /// How a request reaches the agent's loop, which answers on the sender that it is handed.
@@ -17,17 +18,7 @@ pub type Ask = mpsc::Sender<oneshot::Sender<Snapshot>>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
     pub status: Status,
-    pub api_requests: Vec<ApiCount>,
-}
-
-/// How many requests of one kind the API server has been sent.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ApiCount {
-    pub verb: &'static str,
-    pub resource: &'static str,
-    /// The HTTP status, or 0 for no answer.
-    pub code: u16,
-    pub count: u64,
+    pub api_requests: Vec<RequestCount>,
 }
 
 #[cfg(test)]

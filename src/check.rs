@@ -1,0 +1,149 @@
+//! Probes run by the agent's own engine and runner, with nothing written and nothing taken from the agent's records.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use nodegate_probes::Surroundings;
+use nodegate_probes::cluster::{ClusterView, Seen};
+use nodegate_probes::host::{Inotify, uptime};
+use tokio::sync::mpsc;
+
+use crate::cluster::{Access, Link, LinkOptions};
+use crate::config::{Config, ProbeConfig};
+use crate::engine::{Action, Engine, Input, ProbeStatus, Process};
+use crate::node::Node;
+use crate::runner::Runner;
+use crate::{clock, daemon};
+
+/// How long the API server may take to answer before the probes go on without it.
+const CLUSTER_PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Request {
+    pub config: Config,
+    /// With none, all.
+    pub probes: Vec<String>,
+    /// With none, each probe looks once.
+    pub wait: Option<Duration>,
+    pub access: Access,
+    pub node_name: Option<String>,
+}
+
+pub struct Answer {
+    pub probes: Vec<ProbeStatus>,
+    pub warning: Option<String>,
+}
+
+pub fn all_pass(probes: &[ProbeStatus]) -> bool {
+    probes.iter().all(|probe| probe.passing || probe.skipped)
+}
+
+pub async fn check(Request { config, probes: asked, wait, access, node_name }: Request) -> anyhow::Result<Answer> {
+    let give_up = wait.map(|wait| uptime() + wait);
+    let mut config = narrowed(config, &asked, wait.is_some());
+    let needs = daemon::needs(&config);
+    let needs_cluster = needs.iter().any(|needs| needs.cluster());
+    let has_selectors = config.probes.iter().any(|probe| !probe.node_selector.selects_all());
+    let uses_cluster = needs_cluster || has_selectors || needs.iter().any(|needs| needs.node_if_any);
+
+    let (sender, mut inputs) = mpsc::unbounded_channel();
+    let (host, view) = (access.host.clone(), Arc::new(ClusterView::default()));
+    let options = LinkOptions { access, node_name, agent_name: config.agent.name.clone(), view: view.clone(), needs };
+    let link = uses_cluster.then(|| Link::start(options, sender.clone()));
+    // Only a probe that reads the cluster is worth waiting for one.
+    let wait_for_cluster = wait.filter(|_| needs_cluster);
+    let problem = match &link {
+        Some(link) => reach_node(link, &view, wait_for_cluster).await.err(),
+        None => None,
+    };
+    let link = link.filter(|_| problem.is_none());
+    if let Some(problem) = &problem {
+        deny_all(&view, problem);
+        config.probes.iter_mut().for_each(|probe| probe.node_selector = Default::default());
+    }
+
+    let config = Arc::new(config);
+    let mut engine =
+        Engine::new(config.clone(), Process { boot_id: host.boot_id().into(), started: uptime(), seed: 0 });
+    let cluster = (link.is_some() || needs_cluster).then(|| view.clone());
+    let mut runner = Runner::new(Surroundings { host, inotify: Inotify::default(), cluster }, sender);
+    let mut cluster_due =
+        link.as_ref().filter(|_| wait_for_cluster.is_none()).map(|_| uptime() + CLUSTER_PATIENCE).or(give_up);
+    let mut first = None;
+    loop {
+        while let Some(input) = first.take().or_else(|| inputs.try_recv().ok()) {
+            engine.take(clock::now(), without_records(input));
+        }
+        for action in engine.decide(clock::now()) {
+            if let Action::Run(runs) = action {
+                runner.run_exactly(runs, &config);
+            }
+        }
+        let mut probes = engine.status(clock::now()).probes;
+        probes.retain(|probe| asked.is_empty() || asked.contains(&probe.name));
+        if all_pass(&probes) || give_up.map_or(engine.has_all_results(), |deadline| uptime() >= deadline) {
+            let warning = problem
+                .filter(|_| has_selectors)
+                .map(|problem| format!("every node_selector is taken to match, since {problem}"));
+            return Ok(Answer { probes, warning });
+        }
+        if cluster_due.take_if(|due| uptime() >= *due).is_some() {
+            deny_unanswered(&view);
+        }
+        tokio::select! {
+            input = inputs.recv() => first = input,
+            () = clock::sleep_toward([engine.next_deadline(), give_up, cluster_due].into_iter().flatten().min()) => {}
+            error = runner.failure() => bail!("a probe's task has died: {error}"),
+        }
+    }
+}
+
+/// The probes that were asked for and those that they depend on. One look can't show that a result lasts.
+fn narrowed(mut config: Config, asked: &[String], waits: bool) -> Config {
+    let mut wanted: BTreeSet<String> = asked.iter().cloned().collect();
+    for probe in config.probes.iter().rev() {
+        if asked.is_empty() || wanted.contains(&probe.name) {
+            wanted.extend(probe.after.iter().chain(probe.members()).chain([&probe.name]).cloned());
+        }
+    }
+    let once = |probe: ProbeConfig| {
+        let never = Duration::from_secs(86_400);
+        ProbeConfig { interval: never, retry: never, pass_after: Duration::ZERO, fail_after: Duration::ZERO, ..probe }
+    };
+    let probes = config.probes.into_iter().filter(|probe| wanted.contains(&probe.name));
+    config.probes = probes.map(|probe| if waits { probe } else { once(probe) }).collect();
+    config.gates.clear();
+    config
+}
+
+/// Waits for the Node, or says why there is none. Without `wait`, the first trouble is final.
+async fn reach_node(link: &Link, view: &ClusterView, wait: Option<Duration>) -> Result<(), String> {
+    let mut problems = link.problems();
+    tokio::select! {
+        () = view.node.answered() => return Ok(()),
+        _ = problems.wait_for(Option::is_some), if wait.is_none() => {}
+        () = tokio::time::sleep(wait.unwrap_or(CLUSTER_PATIENCE)) => {}
+    }
+    Err(link.problem().unwrap_or_else(|| "the API server hasn't answered".into()))
+}
+
+fn deny_all(view: &ClusterView, problem: &str) {
+    view.node.set(Seen::Denied(problem.into()));
+    view.csi_node.set(Seen::Denied(problem.into()));
+    view.pods.set(Seen::Denied(problem.into()));
+}
+
+fn deny_unanswered(view: &ClusterView) {
+    let problem = "the API server hasn't answered";
+    view.node.give_up(problem);
+    view.csi_node.give_up(problem);
+    view.pods.give_up(problem);
+}
+
+fn without_records(input: Input) -> Input {
+    match input {
+        Input::Node(node) => Input::Node(Arc::new(Node { annotations: Default::default(), ..Node::clone(&node) })),
+        other => other,
+    }
+}

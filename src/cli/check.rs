@@ -1,0 +1,72 @@
+use std::process::ExitCode;
+
+use nodegate_probes::values::GoDuration;
+use serde_json::json;
+
+use super::flags::AgentFlags;
+use super::output::{self, Palette, Style};
+use super::{BadUsage, answer};
+use crate::check::{self, Answer, Request};
+use crate::cluster::Role;
+use crate::config::{self, Config};
+use crate::engine::ProbeStatus;
+
+/// Run probes once, or until they all pass, and write nothing
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The probes to run, with those that they come after [default: all]
+    #[arg(value_name = "PROBE")]
+    probes: Vec<String>,
+    /// Keep trying for this long, as in 2m
+    #[arg(long, value_name = "DURATION")]
+    wait: Option<GoDuration>,
+    #[command(flatten)]
+    flags: AgentFlags,
+}
+
+pub fn run(Args { probes, wait, flags }: Args) -> anyhow::Result<ExitCode> {
+    let config = config::load(flags.config.path(), &flags.overrides())?.config;
+    probes.iter().try_for_each(|name| must_exist(name, &config))?;
+    let wait = wait.map(|wait| wait.0).filter(|wait| !wait.is_zero());
+    let request =
+        Request { config, probes, wait, access: flags.access(Role::User)?, node_name: flags.node.node_name.clone() };
+    let Answer { probes, warning } = super::block_on(check::check(request))?;
+    warning.iter().for_each(output::warning);
+    let ready = check::all_pass(&probes);
+    if flags.output.is_json() {
+        let each = probes.iter().map(|ProbeStatus { name, condition, status, reason, message, .. }| {
+            json!({ "name": name, "condition": condition, "status": status, "reason": reason, "message": message })
+        });
+        output::json(&json!({ "ready": ready, "probes": each.collect::<Vec<_>>() }))?;
+    } else {
+        output::print(table(&probes, Palette::stdout()))?;
+    }
+    Ok(answer(ready))
+}
+
+fn must_exist(name: &str, config: &Config) -> Result<(), BadUsage> {
+    let names: Vec<_> = config.probes.iter().filter(|probe| !probe.inline).map(|probe| probe.name.as_str()).collect();
+    if names.contains(&name) {
+        return Ok(());
+    }
+    let advice = match config::nearest(name, names.iter().copied()) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None => nodegate_probes::text::message(&format!("the configuration has: {}", names.join(", "))),
+    };
+    Err(BadUsage(format!("there is no probe named {name:?}: {advice}")))
+}
+
+fn table(probes: &[ProbeStatus], palette: Palette) -> String {
+    let width = |column: fn(&ProbeStatus) -> &str| probes.iter().map(|probe| column(probe).len()).max().unwrap_or(0);
+    let (names, reasons) = (width(|probe| &probe.name), width(|probe| &probe.reason));
+    let rows = probes.iter().map(|probe| {
+        let verdict = match probe {
+            ProbeStatus { skipped: true, .. } => palette.paint(Style::Faint, "skip"),
+            ProbeStatus { passing: true, .. } => palette.paint(Style::Good, "pass"),
+            ProbeStatus { status: crate::node::ConditionStatus::Unknown, .. } => palette.paint(Style::Warning, "????"),
+            _ => palette.paint(Style::Bad, "FAIL"),
+        };
+        format!("{verdict}  {:names$}  {:reasons$}  {}\n", probe.name, probe.reason, probe.message)
+    });
+    rows.collect()
+}

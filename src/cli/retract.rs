@@ -1,0 +1,37 @@
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use nodegate_probes::host::Inotify;
+
+use super::flags::{AgentFlags, Format};
+use super::run::{Configured, configure};
+use crate::cluster::{Access, Role};
+use crate::daemon::{Daemon, Setup, Supervisor};
+use crate::logging;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Set a stopped agent's conditions to Unknown, as on_exit = "unknown" would have
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: AgentFlags,
+}
+
+pub fn run(Args { flags }: Args) -> anyhow::Result<ExitCode> {
+    logging::init(flags.log.log_format == Format::Json);
+    let Configured { loaded, impersonate_node, .. } = configure(&flags)?;
+    let setup = Setup {
+        config: Arc::new(loaded.config),
+        access: Access { impersonate_node, ..flags.access(Role::Agent)? },
+        node_name: flags.node.node_name.clone(),
+        inotify: Inotify::default(),
+        supervisor: Supervisor::default(),
+    };
+    super::block_on(async {
+        Daemon::new(setup).retract(PATIENCE).await.map_err(|why| anyhow!("the conditions are not retracted: {why}"))?;
+        Ok(ExitCode::SUCCESS)
+    })
+}

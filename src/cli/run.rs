@@ -1,0 +1,79 @@
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use nodegate_probes::host::Inotify;
+
+use super::flags::{AgentFlags, Format};
+use crate::cluster::{self, Access, Role};
+use crate::config::{ConfigError, Files, Loaded, Reloader, reporter};
+use crate::daemon::process::{self, Signals};
+use crate::daemon::{Daemon, Setup, Supervisor};
+use crate::logging;
+
+/// How long a bad configuration's Event may hold up the exit.
+const EVENT_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Run the agent: probe the host, publish conditions and move the gates' taints
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: AgentFlags,
+}
+
+pub struct Configured {
+    pub loaded: Loaded,
+    /// `None` for the stand-in for the Node Readiness Controller's reporter, which has none.
+    files: Option<Files>,
+    pub impersonate_node: bool,
+}
+
+pub fn run(Args { flags }: Args) -> anyhow::Result<ExitCode> {
+    logging::init(flags.log.log_format == Format::Json);
+    let access = flags.access(Role::Agent)?;
+    super::block_on(async {
+        let signals = Signals::catch().context("can't catch signals")?;
+        let Configured { loaded, files, impersonate_node } = match configure(&flags) {
+            Ok(configured) => configured,
+            Err(error) => return refuse(error, &access, &flags).await,
+        };
+        process::announce(concat!("nodegate ", env!("CARGO_PKG_VERSION"), " starts"), &loaded);
+        let (host, inotify) = (access.host.clone(), Inotify::default());
+        let reloader = files.map(|files| Reloader::new(flags.config.path(), flags.overrides(), files, inotify.clone()));
+        let daemon = Daemon::new(Setup {
+            config: Arc::new(loaded.config),
+            access: Access { impersonate_node, ..access },
+            node_name: flags.node.node_name.clone(),
+            inotify,
+            supervisor: Supervisor::from_environment(),
+        });
+        tokio::select! {
+            () = process::attend(signals, reloader, host, daemon.inputs()) => Ok(ExitCode::FAILURE),
+            ended = daemon.run() => ended.map(|()| ExitCode::SUCCESS),
+        }
+    })
+}
+
+pub fn configure(flags: &AgentFlags) -> Result<Configured, ConfigError> {
+    let has_file = flags.config.config.is_some() || flags.config.path().exists();
+    if !has_file && let Some(stand_in) = reporter::from_env(&flags.overrides()) {
+        let reporter::Reporter { loaded, impersonate_node } = stand_in?;
+        return Ok(Configured { loaded, files: None, impersonate_node });
+    }
+    let files = Files::read(flags.config.path())?;
+    Ok(Configured { loaded: files.parse(&flags.overrides())?, files: Some(files), impersonate_node: false })
+}
+
+/// Says on the Node too why the agent won't start, since that is where an operator looks first.
+async fn refuse(error: ConfigError, access: &Access, flags: &AgentFlags) -> anyhow::Result<ExitCode> {
+    let message = format!("nodegate can't start: {}", error.summary());
+    let post = cluster::warn_once(access, flags.node.node_name.as_deref(), "BadConfiguration", &message);
+    // The error is printed whether or not the Event arrives.
+    let _ = tokio::time::timeout(EVENT_PATIENCE, post).await;
+    if flags.log.log_format == Format::Text {
+        return Err(error.into());
+    }
+    error.mistakes().iter().for_each(|mistake| tracing::error!("bad configuration: {mistake}"));
+    Ok(ExitCode::from(super::BAD_USAGE))
+}

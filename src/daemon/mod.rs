@@ -1,0 +1,212 @@
+//! The agent: one loop that hands the engine its inputs and carries out its actions.
+//!
+//! It uses no signal, file or global of its own, so one process can run many.
+
+pub mod process;
+mod supervisor;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use nodegate_probes::cluster::ClusterView;
+use nodegate_probes::host::{Inotify, uptime};
+use nodegate_probes::{Needs, Surroundings};
+use sd_notify::NotifyState;
+pub use supervisor::Supervisor;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::cluster::{Access, Link, LinkOptions};
+use crate::config::Config;
+use crate::engine::{Action, Channel, Engine, Input, Process};
+use crate::observe::{self, Snapshot};
+use crate::runner::Runner;
+use crate::{clock, logging};
+
+/// How long the last writes may hold up an exit.
+const EXIT_PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Setup {
+    pub config: Arc<Config>,
+    /// It also names the host.
+    pub access: Access,
+    pub node_name: Option<String>,
+    pub inotify: Inotify,
+    pub supervisor: Supervisor,
+}
+
+pub struct Daemon {
+    config: Arc<Config>,
+    engine: Engine,
+    runner: Runner,
+    link: Link,
+    supervisor: Supervisor,
+    sender: mpsc::UnboundedSender<Input>,
+    inputs: mpsc::UnboundedReceiver<Input>,
+    ask: observe::Ask,
+    questions: mpsc::Receiver<oneshot::Sender<Snapshot>>,
+    server: Option<tokio::task::JoinHandle<()>>,
+    exit_by: Option<Duration>,
+}
+
+impl Daemon {
+    /// It must be called inside a runtime.
+    pub fn new(Setup { config, access, node_name, inotify, supervisor }: Setup) -> Self {
+        let (sender, inputs) = mpsc::unbounded_channel();
+        let (ask, questions) = mpsc::channel(16);
+        let (host, view) = (access.host.clone(), Arc::new(ClusterView::default()));
+        let process = Process { boot_id: host.boot_id().into(), started: uptime(), seed: fastrand::u64(..) };
+        let options = LinkOptions {
+            access,
+            node_name,
+            agent_name: config.agent.name.clone(),
+            view: view.clone(),
+            needs: needs(&config),
+        };
+        Self {
+            engine: Engine::new(config.clone(), process),
+            link: Link::start(options, sender.clone()),
+            runner: Runner::new(Surroundings { host, inotify, cluster: Some(view) }, sender.clone()),
+            config,
+            supervisor,
+            sender,
+            inputs,
+            ask,
+            questions,
+            server: None,
+            exit_by: None,
+        }
+    }
+
+    /// For reloads, the host's shutdown and the exit.
+    pub fn inputs(&self) -> mpsc::UnboundedSender<Input> {
+        self.sender.clone()
+    }
+
+    /// Runs until [`Input::Exit`]. An error means that a part of the agent has died.
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        self.serve();
+        self.supervisor.tell(NotifyState::Ready);
+        loop {
+            self.decide();
+            if self.exit_by.is_some_and(|deadline| self.engine.is_finished() || uptime() >= deadline) {
+                break;
+            }
+            let deadlines = [self.engine.next_deadline(), self.supervisor.feed_watchdog(uptime()), self.exit_by];
+            tokio::select! {
+                Some(input) = self.inputs.recv() => self.take(input),
+                Some(answer) = self.questions.recv() => drop(answer.send(self.snapshot())),
+                () = clock::sleep_toward(deadlines.into_iter().flatten().min()) => {}
+                error = self.runner.failure() => bail!("a probe's task has died: {error}"),
+                error = self.link.died() => bail!("the link to the API server has died: {error}"),
+                error = ending_of(&mut self.server) => bail!("the HTTP server has died: {error}"),
+            }
+            while let Ok(input) = self.inputs.try_recv() {
+                self.take(input);
+            }
+        }
+        if !self.engine.is_finished() {
+            tracing::warn!("exiting before the API server has taken the last changes");
+        }
+        // An Event that is lost is also in the log.
+        let _ = tokio::time::timeout(Duration::from_millis(500), self.link.flush()).await;
+        Ok(())
+    }
+
+    /// Runs no probe, and only sets the conditions to Unknown. The error says why they may not be.
+    pub async fn retract(mut self, patience: Duration) -> Result<(), String> {
+        self.engine.take(clock::now(), Input::Exit { retract: true });
+        let deadline = uptime() + patience;
+        loop {
+            self.decide();
+            let status = self.engine.status(clock::now());
+            if status.node.is_some() && self.engine.is_finished() {
+                self.link.flush().await;
+                return status.last_error.map_or(Ok(()), Err);
+            }
+            if uptime() >= deadline {
+                return Err(status
+                    .last_error
+                    .or(self.link.problem())
+                    .unwrap_or("the API server hasn't answered".into()));
+            }
+            tokio::select! {
+                Some(input) = self.inputs.recv() => self.take(input),
+                () = clock::sleep_toward(self.engine.next_deadline().into_iter().chain([deadline]).min()) => {}
+            }
+        }
+    }
+
+    fn take(&mut self, mut input: Input) {
+        match &input {
+            Input::Reloaded(config) if config.agent.name != self.config.agent.name => {
+                // The old name's conditions and taints would be nobody's.
+                let error = format!(
+                    "`name` can't change from {:?} while the agent runs: clean the node, then restart",
+                    self.config.agent.name
+                );
+                tracing::error!("the new configuration is refused, and the old one stays: {error}");
+                input = Input::ReloadFailed(error);
+            }
+            Input::Reloaded(config) => {
+                let old = std::mem::replace(&mut self.config, config.clone());
+                self.link.set_needs(needs(config));
+                if old.agent.listen != config.agent.listen {
+                    self.serve();
+                }
+            }
+            Input::Exit { .. } => {
+                self.supervisor.tell(NotifyState::Stopping);
+                self.exit_by.get_or_insert(uptime() + EXIT_PATIENCE);
+            }
+            _ => {}
+        }
+        self.engine.take(clock::now(), input);
+    }
+
+    fn decide(&mut self) {
+        let now = clock::now();
+        let decides = self.engine.has_work(now);
+        for action in self.engine.decide(now) {
+            match action {
+                Action::Write(write) => self.link.write(write),
+                Action::Run(runs) => self.runner.run_exactly(runs, &self.config),
+                Action::Notice(notice) => {
+                    if notice.channel != Channel::Event {
+                        logging::notice(&notice);
+                    }
+                    self.link.event(&notice);
+                }
+            }
+        }
+        if decides && self.supervisor.is_present() {
+            self.supervisor.show(&self.engine.status(now));
+        }
+    }
+
+    fn serve(&mut self) {
+        self.server.take().inspect(|server| server.abort());
+        self.server = self.config.agent.listen.map(|address| tokio::spawn(observe::serve(address, self.ask.clone())));
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        Snapshot { status: self.engine.status(clock::now()), api_requests: self.link.counters() }
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.server.take().inspect(|server| server.abort());
+    }
+}
+
+pub fn needs(config: &Config) -> Vec<Needs> {
+    config.probes.iter().filter_map(|probe| Some(probe.check()?.cluster_needs())).collect()
+}
+
+async fn ending_of(server: &mut Option<tokio::task::JoinHandle<()>>) -> String {
+    match server {
+        Some(task) => task.await.map_or_else(|error| error.to_string(), |()| "it returned".into()),
+        None => std::future::pending().await,
+    }
+}

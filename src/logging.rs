@@ -1,0 +1,72 @@
+//! Log lines on standard error: for people, for journald, or as JSON.
+
+use std::fmt;
+use std::os::fd::AsFd;
+
+use nodegate_probes::text;
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::engine::{About, Notice};
+
+const LINE_LIMIT: usize = 4096;
+
+pub fn init(json: bool) {
+    // The libraries' own lines repeat at every retry, and say less than the agent's.
+    let own = tracing_subscriber::registry().with(Targets::new().with_target("nodegate", Level::INFO));
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    if json {
+        own.with(lines.json().flatten_event(true).with_target(false).with_current_span(false).with_span_list(false))
+            .init();
+    } else {
+        own.with(lines.event_format(Text { journal: writes_to_journal() })).init();
+    }
+}
+
+pub fn notice(notice: &Notice) {
+    let Notice { reason, message, .. } = notice;
+    let (probe, gate) = match &notice.about {
+        About::Agent => (None, None),
+        About::Probe(name) => (Some(name.as_str()), None),
+        About::Gate(name) => (None, Some(name.as_str())),
+    };
+    if notice.warning {
+        tracing::warn!(probe, gate, reason, "{message}");
+    } else {
+        tracing::info!(probe, gate, reason, "{message}");
+    }
+}
+
+/// systemd names the stream, since the variable is also inherited by processes whose output goes elsewhere.
+fn writes_to_journal() -> bool {
+    let stream = rustix::fs::fstat(std::io::stderr().as_fd()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM").is_ok_and(|named| named == stream))
+}
+
+struct Text {
+    /// journald adds the time itself, and reads the priority from a prefix.
+    journal: bool,
+}
+
+impl<S, N> FormatEvent<S, N> for Text
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(&self, context: &FmtContext<'_, S, N>, mut line: Writer<'_>, event: &Event<'_>) -> fmt::Result {
+        let level = *event.metadata().level();
+        match level {
+            _ if !self.journal => write!(line, "{:.3} {level:5} ", jiff::Timestamp::now()),
+            Level::ERROR => line.write_str("<3>"),
+            Level::WARN => line.write_str("<4>"),
+            _ => line.write_str("<6>"),
+        }?;
+        let mut fields = String::new();
+        context.format_fields(Writer::new(&mut fields), event)?;
+        writeln!(line, "{}", text::one_line(&fields, LINE_LIMIT))
+    }
+}
