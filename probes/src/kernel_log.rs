@@ -1,7 +1,7 @@
 //! Follows the kernel's log, and holds on to the first bad line for as long as the boot lasts.
 //!
-//! The memo is the number of the first record that counts, and then the held line if there is one. It changes only
-//! with what is held, so a busy log causes no writes.
+//! The memo is the number of the first record that counts, then a hash of the rule and the held line if there is one.
+//! Other lines don't change it, so a busy log causes no writes.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -20,7 +20,7 @@ use crate::{Context, Outcome, Recall, procfs, reasons, text};
 const DEVICE: &str = "/dev/kmsg";
 /// The kernel refuses a read that its longest record wouldn't fit.
 const RECORD_LIMIT: usize = 8 << 10;
-const HELD_LIMIT: usize = 170;
+const HELD_LIMIT: usize = 160;
 /// How many reads the runtime's thread makes before it lets other tasks run.
 const BATCH: usize = 64;
 
@@ -40,6 +40,7 @@ pub struct KernelLog(Arc<Mutex<Follower>>);
 
 struct Follower {
     judge: Judge,
+    rule_hash: String,
     device: Option<OwnedFd>,
     unfinished_line: Vec<u8>,
     /// Until the first look is complete, records from before this time don't count.
@@ -58,9 +59,14 @@ enum Progress {
 }
 
 impl KernelLog {
-    /// This probe's log. The arguments count only in its first attempt.
-    pub fn of(cx: &Context, lookback: Option<Duration>, judge: impl Fn(&str) -> Meaning + Send + 'static) -> Self {
-        let start = || Self(Arc::new(Mutex::new(Follower::new(cx.recall(), lookback, Box::new(judge)))));
+    /// This probe's log. `rule` is what `judge` goes by. The arguments count only in the first attempt.
+    pub fn of(
+        cx: &Context,
+        rule: &str,
+        lookback: Option<Duration>,
+        judge: impl Fn(&str) -> Meaning + Send + 'static,
+    ) -> Self {
+        let start = || Self(Arc::new(Mutex::new(Follower::new(cx.recall(), rule, lookback, Box::new(judge)))));
         cx.state::<OnceLock<Self>>().get_or_init(start).clone()
     }
 
@@ -110,7 +116,10 @@ impl KernelLog {
 
     /// Forgets all that has been read.
     pub fn release(&self) {
-        lock(&self.0).release();
+        let mut follower = lock(&self.0);
+        if follower.held.is_some() {
+            follower.release();
+        }
     }
 
     /// Adds the memo, unless the log has yet to show where counting starts.
@@ -123,7 +132,7 @@ impl KernelLog {
 }
 
 impl Follower {
-    fn new(recall: &Recall, lookback: Option<Duration>, judge: Judge) -> Self {
+    fn new(recall: &Recall, rule: &str, lookback: Option<Duration>, judge: Judge) -> Self {
         // The log's clock stands still in a suspend, as this one does.
         let now = Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default();
         let (ignore_before, memo) = match recall {
@@ -132,15 +141,21 @@ impl Follower {
             Recall::Memo(memo) => (Duration::ZERO, memo.as_str()),
             Recall::Reset => (Duration::MAX, ""),
         };
-        let (first, held) = memo.split_once(' ').map_or((memo, None), |(first, held)| (first, Some(held.to_owned())));
-        // A memo that another kind left under this probe's name is no evidence.
-        let (first_counted, held) = first.parse().map_or((0, None), |first| (first, held));
-        Self { judge, device: None, unfinished_line: Vec::new(), ignore_before, first_counted, next_unread: 0, held }
+        // FNV-1a, which is the same in every release.
+        let hash = rule.bytes().fold(0x811c_9dc5, |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        let rule_hash = format!("{hash:08x}");
+        let mut memo = memo.splitn(3, ' ');
+        let first_counted = memo.next().and_then(|first| first.parse().ok()).unwrap_or(0);
+        // Correcting a rule that held too much frees the node, with no reset.
+        let same_rule = memo.next() == Some(&rule_hash);
+        let held = memo.next().filter(|held| same_rule || matches!(judge(held), Meaning::Hold(_))).map(Into::into);
+        let unfinished_line = Vec::new();
+        Self { judge, rule_hash, device: None, unfinished_line, ignore_before, first_counted, next_unread: 0, held }
     }
 
     fn memo(&self) -> Option<String> {
         self.ignore_before.is_zero().then(|| match &self.held {
-            Some(held) => format!("{} {held}", self.first_counted),
+            Some(held) => format!("{} {} {held}", self.first_counted, self.rule_hash),
             None => self.first_counted.to_string(),
         })
     }
@@ -212,7 +227,6 @@ impl Follower {
         match (self.judge)(&record.text) {
             Meaning::Hold(words) if self.held.is_none() => {
                 self.held = Some(text::one_line(&words, HELD_LIMIT));
-                self.first_counted = self.next_unread;
             }
             Meaning::Release => self.release(),
             _ => {}
@@ -220,9 +234,8 @@ impl Follower {
     }
 
     fn release(&mut self) {
-        if self.held.take().is_some() {
-            self.first_counted = self.first_counted.max(self.next_unread);
-        }
+        self.held = None;
+        self.first_counted = self.first_counted.max(self.next_unread);
     }
 }
 
@@ -257,7 +270,7 @@ mod tests {
             _ if line.starts_with("bad") => Meaning::Hold(line.into()),
             _ => Meaning::Nothing,
         };
-        Follower::new(recall, None, Box::new(judge))
+        Follower::new(recall, "", None, Box::new(judge))
     }
 
     #[test]

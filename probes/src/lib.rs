@@ -9,7 +9,7 @@ pub mod child;
 pub mod cluster;
 mod context;
 pub mod host;
-pub mod kernel_log;
+mod kernel_log;
 mod kind;
 pub mod kinds;
 mod net;

@@ -34,6 +34,7 @@ pub static PRESETS: &[Preset] = presets![
     "kubelet",
     "longhorn",
     "multus",
+    "nvidia-gpu",
     "ovn-kubernetes",
 ];
 

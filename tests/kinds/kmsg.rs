@@ -53,6 +53,17 @@ async fn a_match_outlasts_a_restart_and_the_ring_but_not_a_reset() {
 }
 
 #[tokio::test]
+async fn a_new_pattern_keeps_only_a_match_that_it_would_have_made() {
+    let host = FakeHost::new();
+    let mut log = FakeKernelLog::file(&host);
+    log.print("EXT4-fs (sda1): mounted");
+    let too_wide = expect(&mut probe(host.root(), "kmsg", "pattern = 'EXT4'"), "KernelLogMatched").await;
+    expect(&mut restarted(&host, KEYS, too_wide.clone()), "KernelLogClean").await;
+    log.overflow();
+    expect(&mut restarted(&host, "pattern = 'EXT4|XFS'", too_wide), "KernelLogMatched").await;
+}
+
+#[tokio::test]
 async fn lookback_counts_only_at_the_first_install() {
     let host = FakeHost::new();
     FakeKernelLog::file(&host).print_at(Duration::from_millis(1), "EXT4-fs error: at boot");
@@ -83,7 +94,7 @@ fn a_log_that_may_not_be_read_is_unknown_but_a_match_stands() {
         crate::support::sh(&format!("cd {root:?}; mkdir dev; touch dev/kmsg; chmod 0 dev/kmsg"));
         give_up(CapabilitySet::DAC_OVERRIDE | CapabilitySet::DAC_READ_SEARCH);
         expect_saying(&mut probe(root, "kmsg", KEYS), "AgentDenied", "CAP_SYSLOG").await;
-        let held = Recall::Memo("7 EXT4-fs error".into());
+        let held = Recall::Memo("7 0 EXT4-fs error".into());
         expect(&mut probe_with(root, "kmsg", KEYS, held, None), "KernelLogMatched").await;
     });
 }

@@ -6,6 +6,7 @@ mod kmsg;
 mod link;
 mod machine;
 mod mount;
+mod nvidia;
 mod process;
 mod shutdown;
 mod support;

@@ -21,6 +21,7 @@ pub fn main() {
     let served = match (job.as_str(), agent) {
         (kinds::exec::Run::NAME, Some(agent)) => serve::<kinds::exec::Run>(agent),
         (kinds::mount::Look::NAME, Some(agent)) => serve::<kinds::mount::Look>(agent),
+        (kinds::nvidia::Ask::NAME, Some(agent)) => serve::<kinds::nvidia::Ask>(agent),
         _ => Err(io::Error::other("it is for the agent's own use")),
     };
     if let Err(error) = &served {

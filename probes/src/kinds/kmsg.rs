@@ -42,7 +42,7 @@ impl Kind for Kmsg {
         let pattern = self.pattern.clone();
         let judge =
             move |line: &str| if pattern.is_match(line) { Meaning::Hold(line.into()) } else { Meaning::Nothing };
-        let log = KernelLog::of(cx, self.lookback.map(|lookback| lookback.0), judge);
+        let log = KernelLog::of(cx, self.pattern.as_str(), self.lookback.map(|lookback| lookback.0), judge);
         let read = log.catch_up(cx).await;
         log.remember(match (log.held(), read) {
             (Some(line), _) => MATCHED

@@ -10,6 +10,7 @@ pub mod http;
 pub mod kmsg;
 pub mod link;
 pub mod mount;
+pub mod nvidia;
 pub mod pod;
 pub mod process;
 pub mod resource;
@@ -31,6 +32,7 @@ pub static KINDS: &[KindEntry] = &[
     KindEntry::of::<kmsg::Kmsg>(),
     KindEntry::of::<link::Link>(),
     KindEntry::of::<mount::Mount>(),
+    KindEntry::of::<nvidia::Nvidia>(),
     KindEntry::of::<pod::Pod>(),
     KindEntry::of::<process::Process>(),
     KindEntry::of::<resource::Resource>(),

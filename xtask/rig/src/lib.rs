@@ -26,7 +26,7 @@
 //! | any request | [`Cluster::api`] |
 //! | who asked for what | [`Cluster::requests`] |
 //! | a Node, and every version of it | [`TestNode`], [`NodeWatcher`], [`Snapshot`] |
-//! | a `--host-root` | [`FakeHost`], [`FakeKernelLog`] |
+//! | a `--host-root` | [`FakeHost`], [`FakeKernelLog`], [`FakeGpus`] |
 //! | the built binary | [`Agent`] |
 //! | a real systemd | [`Systemd`] |
 //! | other programs | [`program`], [`Process`], [`Port`] |
@@ -42,6 +42,7 @@ mod background;
 mod cluster;
 mod control_plane;
 mod faults;
+mod gpus;
 mod host;
 mod kernel_log;
 mod node;
@@ -62,6 +63,7 @@ pub use audit::Request;
 pub use cluster::{AGENTS_GROUP, Cluster, Identity};
 pub use control_plane::{ControlPlane, Options, SHARED_VARIABLE};
 pub use faults::{Exchange, Fault, FaultProxy, Injected};
+pub use gpus::FakeGpus;
 pub use host::FakeHost;
 pub use kernel_log::FakeKernelLog;
 pub use node::{TestNode, unique_name};

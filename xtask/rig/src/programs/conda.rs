@@ -19,6 +19,8 @@ pub(super) struct Package {
 }
 
 impl Package {
+    pub(super) const NVML: Self = Self { name: "cuda-nvml-dev", version: "13.2.51" };
+
     pub(super) fn of(program: &str) -> Result<Self> {
         let (name, version) = match program {
             "etcd" => ("etcd", "3.4.16"),
@@ -33,11 +35,20 @@ impl Package {
     }
 
     pub(super) fn installed(&self, cache: &Path, program: &str) -> Option<PathBuf> {
-        let prefix = self.prefix(cache);
-        Some(prefix.join("bin").join(program)).filter(|file| prefix.join(COMPLETE).exists() && is_executable(file))
+        Some(self.complete(cache)?.join("bin").join(program)).filter(|file| is_executable(file))
+    }
+
+    /// Its environment's folder, once that is complete.
+    pub(super) fn complete(&self, cache: &Path) -> Option<PathBuf> {
+        Some(self.prefix(cache)).filter(|prefix| prefix.join(COMPLETE).exists())
     }
 
     pub(super) fn install(&self, installer: &Path, cache: &Path, program: &str) -> Result<PathBuf> {
+        self.create(installer, cache)?;
+        self.installed(cache, program).with_context(|| format!("{} has no {program}", self.name))
+    }
+
+    pub(super) fn create(&self, installer: &Path, cache: &Path) -> Result<PathBuf> {
         let prefix = self.prefix(cache);
         tell(format_args!("Installing {} {} from conda-forge into {}", self.name, self.version, prefix.display()));
         if prefix.exists() {
@@ -50,7 +61,7 @@ impl Package {
         command.env("CONDA_PKGS_DIRS", cache.join("packages"));
         run(command)?;
         fs::write(prefix.join(COMPLETE), "")?;
-        self.installed(cache, program).with_context(|| format!("{} has no {program}", self.name))
+        Ok(prefix)
     }
 
     fn prefix(&self, cache: &Path) -> PathBuf {

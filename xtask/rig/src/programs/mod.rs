@@ -50,6 +50,19 @@ pub fn program(name: &str) -> Result<PathBuf> {
     })
 }
 
+/// NVIDIA's `nvml.h`: the file that `NVML_HEADER` names, else conda-forge's.
+pub fn nvml_header() -> Result<PathBuf> {
+    if let Some(named) = env::var_os("NVML_HEADER") {
+        return Ok(path::absolute(named)?);
+    }
+    let (cache, package) = (cache_folder()?, conda::Package::NVML);
+    let _lock = lock(&cache)?;
+    let installer = || conda::installer().context("can't get nvml.h: name it in NVML_HEADER, or install micromamba");
+    let prefix = package.complete(&cache).map_or_else(|| package.create(&installer()?, &cache), Ok)?;
+    let targets = fs::read_dir(prefix.join("targets"))?.flatten();
+    targets.map(|target| target.path().join("include/nvml.h")).find(|file| file.exists()).context("there is no nvml.h")
+}
+
 fn cache_folder() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let base = base.or_else(|| Some(env::home_dir()?.join(".cache"))).context("set HOME or XDG_CACHE_HOME")?;

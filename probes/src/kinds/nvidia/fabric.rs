@@ -1,0 +1,69 @@
+//! Whether a GPU has joined its NVLink fabric. nvml-wrapper lacks these calls.
+
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings as sys;
+
+pub enum Fabric {
+    /// The GPU has no fabric, or the driver can't say.
+    None,
+    Joining,
+    Joined {
+        healthy: bool,
+    },
+    /// The fabric manager left it out, so it can't reach its peers.
+    Degraded,
+    Failed(NvmlError),
+}
+
+/// Asks in each form that NVML has had, the newest first.
+pub fn of(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
+    let too_new = |answer: &Result<Fabric, NvmlError>| {
+        matches!(
+            answer,
+            Err(NvmlError::FailedToLoadSymbol(_)
+                | NvmlError::FunctionNotFound
+                | NvmlError::InvalidArg
+                | NvmlError::UnexpectedVariant(sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH))
+        )
+    };
+    let mut answer = versioned::<sys::nvmlGpuFabricInfo_v3_t>(gpu, 3);
+    if too_new(&answer) {
+        answer = versioned::<sys::nvmlGpuFabricInfo_v2_t>(gpu, 2);
+    }
+    if too_new(&answer) {
+        answer = first(gpu);
+    }
+    answer
+}
+
+/// `Form` gives only its size: each version's fields are the start of the next one's.
+fn versioned<Form>(gpu: &Device<'_>, version: u32) -> Result<Fabric, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfoV.as_ref())?;
+    // SAFETY: the fields are all integers.
+    let mut info: sys::nvmlGpuFabricInfo_v3_t = unsafe { std::mem::zeroed() };
+    info.version = size_of::<Form>() as u32 | version << 24;
+    // SAFETY: the handle is live, and `info` is at least as large as its version says.
+    nvml_try(unsafe { call(gpu.handle(), &mut info) })?;
+    let healthy = u32::from(info.healthSummary) <= sys::NVML_GPU_FABRIC_HEALTH_SUMMARY_HEALTHY;
+    Ok(judge(info.state, info.status, healthy))
+}
+
+fn first(gpu: &Device<'_>) -> Result<Fabric, NvmlError> {
+    let call = nvml_sym(gpu.nvml().lib().nvmlDeviceGetGpuFabricInfo.as_ref())?;
+    // SAFETY: the fields are all integers.
+    let mut info: sys::nvmlGpuFabricInfo_t = unsafe { std::mem::zeroed() };
+    // SAFETY: the handle is live, and `info` is of the type that the call takes.
+    nvml_try(unsafe { call(gpu.handle(), &mut info) })?;
+    Ok(judge(info.state, info.status, true))
+}
+
+fn judge(state: sys::nvmlGpuFabricState_t, status: sys::nvmlReturn_t, healthy: bool) -> Fabric {
+    match (u32::from(state), nvml_try(status)) {
+        (sys::NVML_GPU_FABRIC_STATE_NOT_SUPPORTED, _) => Fabric::None,
+        (sys::NVML_GPU_FABRIC_STATE_COMPLETED, Ok(())) => Fabric::Joined { healthy },
+        (sys::NVML_GPU_FABRIC_STATE_COMPLETED, Err(NvmlError::NotSupported)) => Fabric::Degraded,
+        (sys::NVML_GPU_FABRIC_STATE_COMPLETED, Err(error)) => Fabric::Failed(error),
+        _ => Fabric::Joining,
+    }
+}
