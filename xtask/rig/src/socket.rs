@@ -16,6 +16,7 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustix::net::{Shutdown, shutdown};
+use tokio::io::unix::AsyncFd;
 use tokio::net::UnixStream;
 use tokio::task::JoinSet;
 
@@ -43,12 +44,17 @@ impl Listening {
         listener.set_nonblocking(true).expect("a socket can be non-blocking");
         let accepting = listener.try_clone().expect("a descriptor is free");
         let task = background::spawn(async move {
-            let listener = tokio::net::UnixListener::from_std(accepting).expect("the runtime takes the socket");
+            let listener = AsyncFd::new(accepting).expect("the runtime takes the socket");
             let mut connections = JoinSet::new();
-            while let Ok((stream, _)) = listener.accept().await {
+            // Not tokio's `accept`, which spins without yielding once the socket is shut down.
+            while let Ok(mut ready) = listener.readable().await
+                && !ready.ready().is_read_closed()
+            {
+                if let Ok(Ok((stream, _))) = ready.try_io(|listener| listener.get_ref().accept()) {
+                    stream.set_nonblocking(true).expect("a socket can be non-blocking");
+                    connections.spawn(serve(UnixStream::from_std(stream).expect("the runtime takes the socket")));
+                }
                 while connections.try_join_next().is_some() {}
-                connections.spawn(serve(stream));
-                // After a shutdown, `accept` is always ready.
                 tokio::task::yield_now().await;
             }
         });

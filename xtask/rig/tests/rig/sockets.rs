@@ -46,3 +46,16 @@ fn a_black_holed_connection_stays_open_and_silent_after_the_proxy_is_restored() 
     assert_eq!(old.read(&mut [0]).unwrap(), 0);
     assert_eq!(proxy.connections(), 2);
 }
+
+/// All of the rig's servers and watchers share one thread.
+#[test]
+fn the_death_of_a_daemon_holds_up_no_other() {
+    let host = FakeHost::new();
+    for _ in 0..500 {
+        let _daemon = host.listen("/run/d.sock");
+        let mut client = UnixStream::connect(host.path("/run/d.sock")).unwrap();
+        client.set_read_timeout(Some(nodegate_rig::DEADLINE)).unwrap();
+        assert_eq!(client.read(&mut [0]).unwrap(), 0, "it accepts and hangs up");
+        std::thread::yield_now();
+    }
+}
