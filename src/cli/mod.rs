@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 pub mod flags;
+mod man;
 pub mod output;
 mod retract;
 mod run;
@@ -32,6 +33,7 @@ enum Command {
     Validate(validate::Args),
     Retract(retract::Args),
     Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Command {
@@ -42,6 +44,7 @@ impl Command {
             Self::Validate(args) => validate::run(args),
             Self::Retract(args) => retract::run(args),
             Self::Completions(args) => completions::run(args),
+            Self::Man(args) => man::run(args),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cargo;
 mod demo;
+mod package;
 mod test;
 
 use std::process::ExitCode;
@@ -13,6 +14,8 @@ use clap::Parser;
 enum Task {
     /// Show a pod waiting for a new node's cloud controller, network and storage
     Demo(demo::Args),
+    /// Build a .deb, an .rpm, a tarball and an OCI image
+    Package(package::Args),
     /// Run all tests, against a real API server
     Test(test::Args),
 }
@@ -21,6 +24,7 @@ enum Task {
 async fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Demo(args) => demo::run(args).await,
+        Task::Package(args) => package::run(args),
         Task::Test(args) => test::run(args).await,
     };
     match outcome {

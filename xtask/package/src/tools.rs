@@ -1,0 +1,42 @@
+//! Other people's programs.
+
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// A program whose files and messages don't depend on the user's umask or language.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env("LC_ALL", "C").stdin(Stdio::null());
+    // SAFETY: the closure makes one system call and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+            Ok(())
+        });
+    }
+    command
+}
+
+pub fn output(command: &mut Command) -> Result<String> {
+    let name = command.get_program().to_string_lossy().into_owned();
+    let output = command.output().with_context(|| format!("can't run {name}: is it installed?"))?;
+    ensure!(output.status.success(), "{name} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// An archive that depends on nothing but the files' names, modes and content.
+pub fn tar(folder: &Path, members: &[impl AsRef<OsStr>], file: &Path) -> Result<()> {
+    let mut tar = command("tar");
+    tar.args(["--create", "--sort=name", "--owner=0", "--group=0", "--numeric-owner", "--mtime=2000-01-01 00:00Z"]);
+    output(tar.arg("--file").arg(file).arg("--directory").arg(folder).args(members)).map(drop)
+}
+
+/// Replaces a file with its `.gz`.
+pub fn gzip(file: &Path) -> Result<PathBuf> {
+    output(command("gzip").args(["--best", "--no-name", "--force"]).arg(file))?;
+    Ok(file.with_added_extension("gz"))
+}
