@@ -29,6 +29,7 @@
 //! | a `--host-root` | [`FakeHost`], [`FakeKernelLog`], [`FakeGpus`] |
 //! | the built binary | [`Agent`] |
 //! | a real systemd | [`Systemd`] |
+//! | a real kubelet and containerd, under systemd | [`WholeNode`] |
 //! | other programs | [`program`], [`Process`], [`Port`] |
 //! | anything that can't be watched | [`eventually`] |
 //!
@@ -56,6 +57,7 @@ mod socket;
 mod systemd;
 mod wait;
 mod watcher;
+mod whole_node;
 
 pub use agent::Agent;
 pub use api::{Api, ApiError, Patch};
@@ -78,3 +80,4 @@ pub use socket::{CsiDriver, Listening};
 pub use systemd::Systemd;
 pub use wait::{DEADLINE, eventually};
 pub use watcher::NodeWatcher;
+pub use whole_node::WholeNode;

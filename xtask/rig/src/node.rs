@@ -222,7 +222,7 @@ fn list(value: &mut Value) -> &mut Vec<Value> {
     value.as_array_mut().expect("it is a list")
 }
 
-fn taint_json(taint: &str) -> Value {
+pub(crate) fn taint_json(taint: &str) -> Value {
     let (pair, effect) = taint.split_once(':').unwrap_or((taint, "NoSchedule"));
     match pair.split_once('=') {
         Some((key, value)) => json!({"key": key, "value": value, "effect": effect}),

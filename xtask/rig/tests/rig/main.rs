@@ -5,3 +5,4 @@ mod control_plane;
 mod faults;
 mod processes;
 mod sockets;
+mod whole_node;

@@ -1,0 +1,192 @@
+//! A real systemd, kubelet, containerd and runc, in namespaces and a root file system of their own.
+
+mod cgroups;
+mod seed;
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use cgroups::Cgroups;
+use serde_json::json;
+
+use crate::background::{self, Task};
+use crate::cluster::{Cluster, Identity};
+use crate::host::replace;
+use crate::node::unique_name;
+use crate::process::{Process, Scratch};
+use crate::programs::program;
+use crate::wait::{self, DEADLINE};
+
+/// From a range that is reserved for documentation. The node's network has no way out.
+const ADDRESS: &str = "192.0.2.10";
+const PATH: &str = "/usr/sbin:/usr/bin";
+const CNI_PLUGINS: &str = "/usr/lib/cni";
+
+/// A node that runs pods. It starts with no CNI, no kube-proxy and no DNS, and reaches nothing but the API server,
+/// at the same loopback address as the test. It needs root and [`Self::PROGRAMS`].
+///
+/// Of the machine's files it sees only `/usr`, and its changes there stay its own. If the test failed, its logs are
+/// printed.
+pub struct WholeNode {
+    name: String,
+    init: u32,
+    // Dropped in this order.
+    tunnel: Option<Task>,
+    _unshare: Process,
+    cgroups: Cgroups,
+    _scratch: Scratch,
+}
+
+impl WholeNode {
+    /// In Debian: busybox-static, containerd, containernetworking-plugins, dbus, iproute2, runc and systemd.
+    pub const PROGRAMS: &[&str] =
+        &["busybox", "containerd", "/usr/lib/cni/bridge", "dbus-daemon", "ip", "runc", "/usr/lib/systemd/systemd"];
+    /// An image that every node has, with `/busybox` as its only program.
+    pub const BUSYBOX: &str = "localhost/busybox:rig";
+
+    /// Starts systemd, the journal and the system bus. `multi-user.target` is left for the test to start.
+    pub async fn boot() -> Result<Self> {
+        let (name, scratch) = (unique_name("whole"), Scratch::new()?);
+        let folder = scratch.path();
+        seed::write(&folder.join("seed"), &name)?;
+        fs::create_dir(folder.join("root"))?;
+
+        let cgroups = Cgroups::create(&format!("nodegate-{name}"))?;
+        let mut command = cgroups.joined();
+        command.args(["unshare", "--cgroup", "--ipc", "--mount", "--net", "--pid", "--uts", "--kill-child"]);
+        command.args(["sh", "-c", include_str!("boot.sh"), "boot"]).arg(folder).arg(program("kubelet")?);
+        command.args([&name, ADDRESS]).env_clear().env("PATH", PATH);
+        let log = folder.join("boot.log");
+        let mut unshare = Process::spawn_logged(command, &log)?;
+
+        let children = format!("/proc/{0}/task/{0}/children", unshare.id());
+        let started = wait::poll(DEADLINE, async || {
+            if unshare.exited().is_some() {
+                return Some(None);
+            }
+            let init: u32 = fs::read_to_string(&children).ok()?.trim().parse().ok()?;
+            // Before this, its root is still the machine's, and so is any systemd that answers there.
+            let is_systemd = fs::read_to_string(format!("/proc/{init}/comm")).ok()? == "systemd\n";
+            (is_systemd && Path::new(&format!("/proc/{init}/root/run/systemd/private")).exists()).then_some(Some(init))
+        });
+        let failure = || anyhow!("the node did not boot:\n{}", fs::read_to_string(&log).unwrap_or_default());
+        let init = started.await.flatten().ok_or_else(failure)?;
+        let node = Self { name, init, tunnel: None, _unshare: unshare, cgroups, _scratch: scratch };
+        node.run(&["systemctl", "start", "node.target"])?;
+        Ok(node)
+    }
+
+    /// Starts containerd, and gives the kubelet its credentials and the taints to register with. The Node appears
+    /// once `kubelet.service` is started.
+    pub fn join(&mut self, cluster: &Cluster, taints: &[&str]) -> Result<()> {
+        self.tunnel = Some(tunnel(self.init, cluster.address())?);
+        self.write("/etc/kubernetes/kubelet.conf", cluster.kubeconfig_json(&Identity::kubelet(&self.name)).to_string());
+        self.write("/etc/kubernetes/kubelet.yaml", seed::kubelet_config(taints).to_string());
+        self.run(&["systemctl", "start", "containerd.service"])?;
+        let image = tempfile::NamedTempFile::new()?;
+        seed::write_busybox_image(image.path())?;
+        self.import(image.path())
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where a path of the node's can be reached from outside. It must not lead through an absolute symlink.
+    pub fn path(&self, path: &str) -> PathBuf {
+        format!("/proc/{}/root{path}", self.init).into()
+    }
+
+    /// The cgroups that the node was given.
+    pub fn cgroups(&self) -> &[PathBuf] {
+        self.cgroups.folders()
+    }
+
+    /// Replaces a file in one step, making its folders.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        replace(&self.path(path), content.as_ref(), 0o644);
+    }
+
+    /// Runs a program on the node, and returns its standard output.
+    pub fn run(&self, words: &[&str]) -> Result<String> {
+        let mut command = Command::new("nsenter");
+        command.args(["--all", "--target", &self.init.to_string()]).args(words).env_clear().env("PATH", PATH);
+        let output = command.stdin(Stdio::null()).output()?;
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        ensure!(output.status.success(), "{words:?} failed ({}):\n{stdout}{stderr}", output.status);
+        Ok(stdout)
+    }
+
+    /// Gives containerd the image in an OCI archive.
+    pub fn import(&self, archive: &Path) -> Result<()> {
+        fs::copy(archive, self.path("/tmp/image.tar"))?;
+        self.run(&["ctr", "--namespace", "k8s.io", "images", "import", "/tmp/image.tar"])?;
+        Ok(fs::remove_file(self.path("/tmp/image.tar"))?)
+    }
+
+    /// Installs CNI plugins into `/opt/cni/bin`.
+    pub fn install_cni_plugins(&self, plugins: &[&str]) -> Result<()> {
+        for plugin in plugins {
+            let content = fs::read(Path::new(CNI_PLUGINS).join(plugin))?;
+            replace(&self.path("/opt/cni/bin").join(plugin), &content, 0o755);
+        }
+        Ok(())
+    }
+
+    /// Configures a network that needs the plugins `bridge`, `host-local` and `loopback`. Whether or not they are
+    /// there, the kubelet then reports Ready.
+    pub fn configure_cni(&self) {
+        let bridge =
+            json!({"type": "bridge", "isGateway": true, "ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}});
+        let list = json!({"cniVersion": "1.0.0", "name": "rig", "plugins": [bridge]});
+        self.write("/etc/cni/net.d/10-rig.conflist", list.to_string());
+    }
+
+    /// What the containers of the pods whose names start with `prefix` have written.
+    pub fn pod_logs(&self, prefix: &str) -> String {
+        let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_named = |pod: &PathBuf| pod.to_string_lossy().contains(&format!("_{prefix}"));
+        let files = entries(self.path("/var/log/pods")).filter(is_named).flat_map(entries).flat_map(entries);
+        files.filter_map(|file| fs::read_to_string(file).ok()).collect()
+    }
+}
+
+impl Drop for WholeNode {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            return;
+        }
+        for unit in ["init.scope", "containerd", "kubelet", "nodegate"] {
+            let log = self.run(&["journalctl", "--lines=25", "--output=cat", "--unit", unit]);
+            eprintln!("--- the log of {unit} ends ---\n{}", log.unwrap_or_else(|error| error.to_string()));
+        }
+        eprintln!("--- the pods' logs ---\n{}", self.pod_logs(""));
+    }
+}
+
+/// Listens on `address` in the node's network, and connects to the same address in this one.
+fn tunnel(init: u32, address: SocketAddr) -> Result<Task> {
+    let network = File::open(format!("/proc/{init}/ns/net"))?;
+    // A socket stays in the network where it was made. The thread that went there ends.
+    let listen = thread::spawn(move || {
+        rustix::thread::move_into_link_name_space(network.as_fd(), None)?;
+        TcpListener::bind(address)
+    });
+    let listener = listen.join().expect("binding doesn't panic").context("can't listen in the node's network")?;
+    listener.set_nonblocking(true)?;
+    Ok(background::spawn(async move {
+        let listener = tokio::net::TcpListener::from_std(listener).expect("the runtime takes the socket");
+        while let Ok((mut client, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let mut server = tokio::net::TcpStream::connect(address).await?;
+                client.set_nodelay(true).and(server.set_nodelay(true))?;
+                tokio::io::copy_bidirectional(&mut client, &mut server).await
+            });
+        }
+    }))
+}
