@@ -1,0 +1,103 @@
+# The agent's config.toml, as text: `--set-file config=config.toml`. The pod's privileges and the admission policy are
+# derived from it. It is part of the pod, so a change is a rolling update.
+config: |
+  [agent]
+  taints = "dry-run"
+
+  [probe.cni]
+  kind = "cni"
+
+  [gate.network]
+  require = ["cni"]
+
+# The files of conf.d by name: more TOML, or NodeReadinessRules in YAML.
+confD: {}
+
+# off, dry-run or enforce. It overrides `config`, unless it is empty.
+taints: ""
+
+# Where pods reach the API server before kube-proxy and DNS run: the address in the kubelet's kubeconfig.
+# With no host they use the `kubernetes` Service.
+apiServer:
+  host: ""
+  port: 6443
+
+image:
+  # There is no published image: push the one from `cargo xtask package`, or import it on each node under this name.
+  repository: localhost/nodegate
+  # The chart's appVersion, if empty.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The agent's HTTP port on the host. It overrides `listen`, and two releases on one node need two.
+port: 20260
+# text or json.
+logFormat: text
+
+metrics:
+  # Listen on `address`, not only on loopback, and add the prometheus.io annotations.
+  enabled: false
+  # Or "[::]".
+  address: 0.0.0.0
+  # For the Prometheus Operator.
+  podMonitor:
+    enabled: false
+    interval: 1m
+    labels: {}
+
+# Who the agents are.
+#   serviceAccount: the DaemonSet's pods.
+#   certificate: systemd units, each as nodegate:<node> in `certificateGroup`. Only RBAC and the policy are installed.
+identity: serviceAccount
+certificateGroup: nodegate:agents
+
+serviceAccount:
+  create: true
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+  # Grant reading pods even if `config` has no pod probe.
+  readPods: false
+
+# Confines an agent to its own Node, and there to its own conditions, taints and annotation. Needs Kubernetes 1.30.
+admissionPolicy:
+  enabled: true
+  # Allowed beside what `config` names, as for probes that a node's own files add.
+  extraConditions: []
+  extraTaintKeys: []
+
+rollout:
+  # As many nodes as this can be hit by a wrong configuration before the rollout stops.
+  maxUnavailable: 1
+  # How long a new pod must stay Ready before the next is replaced.
+  minReadySeconds: 10
+
+# null: as the probes need it.
+hostPID: null
+# Capabilities beside those that the probes need.
+extraCapabilities: []
+# Keys that override the container's.
+securityContext: {}
+
+resources:
+  requests: { cpu: 5m, memory: 16Mi }
+  limits: { memory: 128Mi }
+
+priorityClassName: system-node-critical
+# A pod that doesn't tolerate a gate's taint could never remove it.
+tolerations:
+  - operator: Exists
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+nameOverride: ""
+fullnameOverride: ""

@@ -1,0 +1,255 @@
+# Made from the chart by generate.sh. docs/install.md says what to change before applying it.
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "nodegate-units"
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - { apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch] }
+  - { apiGroups: [""], resources: [nodes/status], verbs: [patch] }
+  - { apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get, list, watch] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "nodegate-units"
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "nodegate-units" }
+subjects:
+  - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodegate:agents" }
+---
+# Events about Nodes are kept in the namespace `default`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "nodegate-units"
+  namespace: default
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "nodegate-units"
+  namespace: default
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: "nodegate-units" }
+subjects:
+  - { apiGroup: rbac.authorization.k8s.io, kind: Group, name: "nodegate:agents" }
+---
+# An agent may write what the configuration names, and what its annotation on that Node already owns: so a new
+# release can remove what the last one left, and old pods work on while a rollout is halted.
+# Every refusal is Forbidden, since the agent takes the default, Invalid, for a lost race.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "nodegate-units"
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status] }
+  matchConditions:
+    - name: from-an-agent
+      expression: >-
+        "nodegate:agents" in request.userInfo.groups
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.username.startsWith("nodegate:") ? request.userInfo.username.substring(9) : ""
+    - name: conditions
+      expression: >-
+        {}
+    - name: taintKeys
+      expression: >-
+        {}
+    - name: inheritedConditions
+      expression: |-
+        oldObject.metadata.?annotations[?"nodegate/state-default"].orValue("")
+          .find('"owns":[{][^}]*').find('"conditions":[[][^]]*').findAll('[^",[]+').filter(word, word != ":" && word != "conditions")
+          .map(word, word.split(":")[0]).filter(name, !(name.startsWith("nodegate/") || name.startsWith("readiness.k8s.io/") || name in variables.conditions))
+    - name: inheritedTaintKeys
+      expression: |-
+        oldObject.metadata.?annotations[?"nodegate/state-default"].orValue("")
+          .find('"owns":[{][^}]*').find('"taints":[[][^]]*').findAll('[^",[]+').filter(word, word != ":" && word != "taints")
+          .map(word, word.split(":")[0]).filter(name, !(name.startsWith("nodegate/") || name.startsWith("readiness.k8s.io/") || name in variables.taintKeys))
+    # Each of these is a pair: before the request, and after it.
+    - name: otherConditions
+      expression: |-
+        [oldObject, object].map(node, node.?status.?conditions.orValue([]).filter(condition, ![condition.type].all(name,
+          (name.startsWith("nodegate/") || name.startsWith("readiness.k8s.io/") || name in variables.conditions) || name in variables.inheritedConditions)))
+    - name: otherTaints
+      expression: |-
+        [oldObject, object].map(node, node.?spec.?taints.orValue([]).filter(taint, ![taint.key].all(name,
+          (name.startsWith("nodegate/") || name.startsWith("readiness.k8s.io/") || name in variables.taintKeys) || name in variables.inheritedTaintKeys)))
+  validations:
+    - expression: object.metadata.name == variables.node
+      reason: Forbidden
+      messageExpression: >-
+        variables.node == "" ? "nodegate's credentials name no node: use a pod's own token, or a nodegate:<node> certificate"
+        : "nodegate on " + variables.node + " may change only its own Node"
+    - expression: |-
+        variables.otherConditions[0].size() == variables.otherConditions[1].size() &&
+        variables.otherConditions[0].all(item, item in variables.otherConditions[1]) &&
+        variables.otherConditions[1].all(item, item in variables.otherConditions[0])
+      reason: Forbidden
+      message: "nodegate may change only its own conditions: those in the chart's config, or under nodegate/ or readiness.k8s.io/"
+    - expression: |-
+        variables.otherTaints[0].size() == variables.otherTaints[1].size() &&
+        variables.otherTaints[0].all(item, item in variables.otherTaints[1]) &&
+        variables.otherTaints[1].all(item, item in variables.otherTaints[0])
+      reason: Forbidden
+      message: "nodegate may change only its own taints: those in the chart's config, or under nodegate/ or readiness.k8s.io/"
+    - expression: |-
+        [oldObject, object].map(node, dyn(node.metadata.?annotations.orValue({}))).all(annotations, annotations.all(key,
+          key == "nodegate/state-default" || oldObject.metadata.?annotations[?key] == object.metadata.?annotations[?key]))
+      reason: Forbidden
+      message: "nodegate may change only its own annotation, nodegate/state-default"
+    - expression: |-
+        object.metadata.?annotations[?"nodegate/state-default"].orValue("")
+          .find('"owns":[{][^}]*').find('"conditions":[[][^]]*').findAll('[^",[]+').filter(word, word != ":" && word != "conditions")
+          .map(word, word.split(":")[0]).filter(name, !(name.startsWith("nodegate/") || name.startsWith("readiness.k8s.io/") || name in variables.conditions))
+          .all(name, name in variables.inheritedConditions) &&
+        object.metadata.?annotations[?"nodegate/state-default"].orValue("")
+          .find('"owns":[{][^}]*').find('"taints":[[][^]]*').findAll('[^",[]+').filter(word, word != ":" && word != "taints")
+          .map(word, word.split(":")[0]).filter(name, !(name.startsWith("nodegate/") || name.startsWith("readiness.k8s.io/") || name in variables.taintKeys))
+          .all(name, name in variables.inheritedTaintKeys)
+      reason: Forbidden
+      message: nodegate may not claim a condition or a taint that the chart's config doesn't name
+    # Whatever fields a Node has or will have, only these may differ.
+    - expression: |-
+        [dyn(oldObject.metadata), dyn(object.metadata)].all(fields, fields.all(field,
+          field in ["annotations","managedFields"] || dyn(oldObject.metadata)[?field] == dyn(object.metadata)[?field]))
+      reason: Forbidden
+      message: nodegate may change nothing in a Node's metadata but its own annotations
+    - expression: |-
+        [dyn(oldObject.spec), dyn(object.spec)].all(fields, fields.all(field,
+          field in ["taints"] || dyn(oldObject.spec)[?field] == dyn(object.spec)[?field]))
+      reason: Forbidden
+      message: nodegate may change nothing in a Node's spec but its own taints
+    - expression: |-
+        [dyn(oldObject.status), dyn(object.status)].all(fields, fields.all(field,
+          field in ["conditions"] || dyn(oldObject.status)[?field] == dyn(object.status)[?field]))
+      reason: Forbidden
+      message: nodegate may change nothing in a Node's status but its own conditions
+---
+# A kubelet may write any annotation on its Node. It could otherwise claim someone else's taint for the agent, and
+# have it removed with the agent's credentials, which are on the same machine.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "nodegate-units-kubelets"
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [nodes, nodes/status] }
+  matchConditions:
+    - name: a-kubelet-writes-the-annotation
+      expression: |-
+        "system:nodes" in request.userInfo.groups && object.metadata.?annotations[?"nodegate/state-default"] !=
+          (oldObject == null ? optional.none() : oldObject.metadata.?annotations[?"nodegate/state-default"])
+  variables:
+    - name: taintKeys
+      expression: >-
+        {}
+    - name: inherited
+      expression: |-
+        oldObject == null ? [] :
+        oldObject.metadata.?annotations[?"nodegate/state-default"].orValue("")
+          .find('"owns":[{][^}]*').find('"taints":[[][^]]*').findAll('[^",[]+').filter(word, word != ":" && word != "taints")
+          .map(word, word.split(":")[0]).filter(name, !(name.startsWith("nodegate/") || name.startsWith("readiness.k8s.io/") || name in variables.taintKeys))
+  validations:
+    - expression: |-
+        object.metadata.?annotations[?"nodegate/state-default"].orValue("")
+          .find('"owns":[{][^}]*').find('"taints":[[][^]]*').findAll('[^",[]+').filter(word, word != ":" && word != "taints")
+          .map(word, word.split(":")[0]).filter(name, !(name.startsWith("nodegate/") || name.startsWith("readiness.k8s.io/") || name in variables.taintKeys))
+          .all(name, name in variables.inherited)
+      reason: Forbidden
+      message: a kubelet may not claim a taint for nodegate that the chart's config doesn't name
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: "nodegate-units-events"
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events] }
+  matchConditions:
+    - name: from-an-agent
+      expression: >-
+        "nodegate:agents" in request.userInfo.groups
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.username.startsWith("nodegate:") ? request.userInfo.username.substring(9) : ""
+  validations:
+    - expression: |-
+        [oldObject, object].all(event, event == null ||
+          event.involvedObject.kind == "Node" && event.involvedObject.name == variables.node)
+      reason: Forbidden
+      message: nodegate may post Events only about its own Node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nodegate-units"
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "nodegate-units"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nodegate-units-kubelets"
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "nodegate-units-kubelets"
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: "nodegate-units-events"
+  labels:
+    app.kubernetes.io/name: "nodegate"
+    app.kubernetes.io/instance: "nodegate-units"
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  policyName: "nodegate-units-events"
+  validationActions: [Deny]

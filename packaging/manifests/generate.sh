@@ -1,0 +1,21 @@
+#!/bin/sh
+# Writes the plain manifests from the chart: beside this script, or into the folder given.
+set -eu
+here=$(dirname "$0")
+chart=$here/../helm/nodegate
+folder=${1:-$here}
+
+generate() {
+  file=$1 release=$2
+  shift 2
+  manifest=$("${HELM:-helm}" template "$release" "$chart" --namespace kube-system "$@")
+  {
+    echo '# Made from the chart by generate.sh. docs/install.md says what to change before applying it.'
+    printf '%s\n' "$manifest" | sed -e '/^# Source: /d' -e '/^$/d' -e 's/ *$//'
+  } >"$folder/$file"
+}
+
+generate nodegate.yaml nodegate --set taints=enforce
+generate gates-only.yaml nodegate-gates --values "$chart/values-gates-only.yaml"
+generate gpu.yaml nodegate-gpu --values "$chart/values-gpu.yaml"
+generate certificate.yaml nodegate-units --set identity=certificate

@@ -1,0 +1,85 @@
+//! What the modules of this test binary share.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use nodegate_package::{Release, source};
+use nodegate_rig::{Api, Cluster, Identity, Patch, WholeNode, eventually, program};
+use serde_json::{Value, json};
+
+pub const NODEGATE: &str = env!("CARGO_BIN_EXE_nodegate");
+pub const CHART: &str = "packaging/helm/nodegate";
+pub const NAMESPACE: &str = "kube-system";
+/// The taint of the starter configuration's gate, and of the chart's.
+pub const TAINT: &str = "readiness.k8s.io/network:NoSchedule";
+
+/// The binary under test, so that no test waits for a release build.
+pub fn release() -> Release {
+    let mut release = Release::new(Path::new(NODEGATE)).unwrap();
+    release.uncompressed = true;
+    release
+}
+
+/// Whether these programs are here. If not, the test is recorded as skipped.
+pub fn have(programs: &[&str]) -> bool {
+    programs.iter().all(|name| nodegate_skip::program(name).is_some())
+}
+
+pub fn have_whole_node() -> bool {
+    nodegate_skip::have_root() && have(WholeNode::PROGRAMS)
+}
+
+/// A command's standard output, or else its standard error.
+pub fn output(command: &mut Command) -> Result<String, String> {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    if output.status.success() { Ok(stdout) } else { Err(format!("{stdout}{stderr}")) }
+}
+
+pub fn documents(yaml: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(yaml).unwrap()
+}
+
+/// One of the chart's files of values.
+pub fn variant(name: &str) -> Value {
+    documents(&fs::read_to_string(source(&format!("{CHART}/values-{name}.yaml"))).unwrap()).remove(0)
+}
+
+/// Helm, with none of the user's settings, and no cluster but the one given.
+pub fn helm(cluster: Option<&Cluster>, words: &[&str], values: Option<&Value>) -> Result<String, String> {
+    let home = tempfile::tempdir().unwrap();
+    let mut helm = Command::new(program("helm").unwrap());
+    helm.env_clear().env("HOME", home.path()).args(words).args(["--namespace", NAMESPACE]);
+    helm.envs(cluster.map(|cluster| ("KUBECONFIG", cluster.kubeconfig(&Identity::admin()))));
+    if let Some(values) = values {
+        fs::write(home.path().join("values.json"), values.to_string()).unwrap();
+        helm.arg(source(CHART)).arg("--values").arg(home.path().join("values.json"));
+    }
+    output(&mut helm)
+}
+
+/// Installs or upgrades the release `nodegate`.
+pub fn install(cluster: &Cluster, values: &Value) {
+    helm(Some(cluster), &["upgrade", "--install", "nodegate"], Some(values)).unwrap();
+}
+
+/// A client with the token of a pod of the chart's on `node`.
+pub async fn pod_client(cluster: &Cluster, node: &str) -> Api {
+    let name = format!("agent-{node}");
+    let spec = json!({"nodeName": node, "serviceAccountName": "nodegate", "containers": [{"name": "a", "image": "a"}]});
+    let pod =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "namespace": NAMESPACE}, "spec": spec});
+    cluster.api().apply(&pod).await.unwrap();
+    cluster.api_as(&Identity::Token(cluster.token(NAMESPACE, "nodegate", Some(&name)).await))
+}
+
+/// Waits until the API server enforces the policy on `agent`, which takes it a moment.
+pub async fn policy_is_in_force(agent: &Api, node: &str) {
+    let (path, cordon) = (format!("/api/v1/nodes/{node}?dryRun=All"), json!({"spec": {"unschedulable": true}}));
+    let refused = async || agent.patch(&path, Patch::Merge, &cordon).await.err();
+    eventually("the policy is in force", async || {
+        refused().await.filter(|error| error.message.contains("nodegate may"))
+    })
+    .await;
+}
