@@ -2,4 +2,10 @@
 
 mod api_identities;
 mod api_writes;
+mod combinations;
+mod pods;
+mod presets;
+mod reloads;
+mod reporter;
+mod resources;
 mod support;

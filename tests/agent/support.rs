@@ -38,6 +38,13 @@ impl Scene {
         self.agent(config).started()
     }
 
+    /// Waits until the condition has this reason.
+    pub async fn wait_for_reason(&self, condition: &str, reason: &str) -> Snapshot {
+        self.watcher
+            .wait_for(&format!("{condition} says {reason}"), |node| node.reason(condition) == Some(reason))
+            .await
+    }
+
     /// What the agent has asked of the API server so far.
     pub fn requests(&self) -> Vec<Request> {
         self.node.cluster().requests(&format!("nodegate:{}", self.node.name()))
