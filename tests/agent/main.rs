@@ -2,10 +2,17 @@
 
 mod api_identities;
 mod api_writes;
+mod bad_config;
 mod combinations;
+mod early_start;
+mod live_evidence;
+mod only_its_own;
 mod pods;
 mod presets;
+mod quiet;
 mod reloads;
 mod reporter;
 mod resources;
+mod restarts;
 mod support;
+mod wake_ups;

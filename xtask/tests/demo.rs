@@ -1,0 +1,90 @@
+//! The demo, with the real agent and the real scheduler.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
+
+use nodegate_rig::{Process, Signal, eventually};
+
+const XTASK: &str = env!("CARGO_BIN_EXE_xtask");
+
+/// Cargo builds the agent beside xtask when it tests the whole workspace.
+fn demo(order: &str) -> Option<Command> {
+    let agent = Path::new(XTASK).with_file_name("nodegate");
+    if !agent.exists() {
+        nodegate_skip::skip("nodegate isn't built: run `cargo xtask test`");
+        return None;
+    }
+    let mut command = Command::new(XTASK);
+    command.args(["demo", "--pause=300", "--order", order, "--agent"]).arg(agent);
+    Some(command)
+}
+
+fn binds_only_after_the_last_part(order: &str) {
+    let Some(mut command) = demo(order) else { return };
+    let output = command.output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    println!("{text}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success());
+
+    let at = |wanted: &str| text.find(wanted).unwrap_or_else(|| panic!("the demo never says {wanted:?}"));
+    let mut previous = 0;
+    for part in order.split(',') {
+        let (starts, condition) = match part {
+            "ccm" => ("the cloud controller sets", "CCMInitialized"),
+            "cni" => ("the CNI installs", "CNIReady"),
+            _ => ("the CSI driver listens", "CSIRegistered"),
+        };
+        let moments = [
+            previous,
+            at(starts),
+            at(&format!("hetzner.syself.com/{condition} = True")),
+            at(&format!("readiness.k8s.io/{part}-not-ready removed")),
+            at("web is bound"),
+        ];
+        assert!(moments.is_sorted(), "{part}: {moments:?}");
+        assert!(text[previous..at(starts)].contains("web is Pending"), "before {part}");
+        previous = at(starts);
+    }
+}
+
+macro_rules! orders {
+    ($($name:ident)*) => {$(
+        #[test]
+        fn $name() {
+            binds_only_after_the_last_part(&stringify!($name).replace('_', ","));
+        }
+    )*};
+}
+
+orders!(ccm_cni_csi ccm_csi_cni cni_ccm_csi cni_csi_ccm csi_ccm_cni csi_cni_ccm);
+
+#[test]
+fn an_order_that_leaves_a_part_out_is_refused() {
+    let output = Command::new(XTASK).args(["demo", "--order", "ccm,cni,cni"]).output().unwrap();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("each of ccm, cni and csi once"));
+}
+
+#[tokio::test]
+async fn keep_serves_kubectl_until_ctrl_c_and_then_leaves_nothing() {
+    let Some(mut command) = demo("ccm,cni,csi") else { return };
+    let (temporary, log) = (tempfile::tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let kubectl = nodegate_rig::program("kubectl").unwrap();
+    command.arg("--keep").env("TMPDIR", temporary.path()).stdout(File::create(log.path()).unwrap());
+    let mut demo = Process::spawn(command).unwrap();
+
+    let kubeconfig = eventually("the demo names its kubeconfig", async || {
+        let text = std::fs::read_to_string(log.path()).unwrap();
+        assert_eq!(demo.exited(), None, "{text}");
+        Some(text.split_once("export KUBECONFIG=")?.1.split_once('\n')?.0.to_owned())
+    })
+    .await;
+    let mut get = Command::new(kubectl);
+    get.args(["--kubeconfig", &kubeconfig, "get", "--raw", "/api/v1/namespaces/default/pods/web"]).env_clear();
+    assert!(String::from_utf8_lossy(&get.output().unwrap().stdout).contains(r#""nodeName":"worker-1""#));
+
+    demo.signal(Signal::INT);
+    assert!(demo.wait().success());
+    assert_eq!(temporary.path().read_dir().unwrap().count(), 0);
+}
