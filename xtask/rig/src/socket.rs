@@ -44,7 +44,8 @@ impl Listening {
         listener.set_nonblocking(true).expect("a socket can be non-blocking");
         let accepting = listener.try_clone().expect("a descriptor is free");
         let task = background::spawn(async move {
-            let listener = AsyncFd::new(accepting).expect("the runtime takes the socket");
+            // SAFETY: the listener owns its descriptor, and keeps it until it is dropped.
+            let listener = unsafe { AsyncFd::register(accepting) }.expect("the runtime takes the socket");
             let mut connections = JoinSet::new();
             // Not tokio's `accept`, which spins without yielding once the socket is shut down.
             while let Ok(mut ready) = listener.readable().await
