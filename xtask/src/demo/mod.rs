@@ -77,7 +77,7 @@ async fn play(args: &Args, binary: &Path, finished: &mut bool) -> Result<()> {
 
     timeline.say("simulated", &format!("{NODE} registers: Ready, but tainted"));
     node.create().await;
-    timeline.follow_until("the Node exists", |_| true).await;
+    timeline.catch_up().await;
     let spec = json!({"containers": [{"name": "web", "image": "web"}]});
     api.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": spec})).await?;
     show_pending(&api, &timeline).await?;
@@ -90,11 +90,15 @@ async fn play(args: &Args, binary: &Path, finished: &mut bool) -> Result<()> {
     let mut running = Vec::new();
     for (done, part) in args.order.iter().enumerate() {
         tokio::time::sleep(Duration::from_millis(args.pause)).await;
+        timeline.catch_up().await;
         show_pending(&api, &timeline).await?;
         println!();
         timeline.say("simulated", part.description());
         running.push(part.bring_up(&node, &host).await);
         settled = settle(&mut timeline, &mut agent, &args.order[..=done]).await?;
+        if !part.works_with(&args.order[..=done]) {
+            timeline.say("nodegate", "doesn't look at the CSI driver yet: its probe comes `after` the CNI's");
+        }
     }
 
     let bound = async || api.get(POD).await.ok().filter(|pod| pod["spec"]["nodeName"] == NODE);

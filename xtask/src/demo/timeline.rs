@@ -33,6 +33,12 @@ impl Timeline {
         }
     }
 
+    /// Shows the versions that have arrived meanwhile.
+    pub async fn catch_up(&mut self) {
+        let newest = self.watcher.history().await.last().map(Snapshot::version);
+        self.follow_until("the newest version is shown", |node| Some(node.version()) >= newest).await;
+    }
+
     fn show(&self, node: &Snapshot) {
         let before = self.shown.clone().unwrap_or_else(|| Snapshot::new(Value::Null));
         for kind in node.conditions().iter().filter_map(|condition| condition["type"].as_str()) {
