@@ -65,7 +65,7 @@ impl Moment {
 #[derive(Debug, Default)]
 pub struct Contact {
     watch_broken: bool,
-    write_unanswered: bool,
+    pub write_unanswered: bool,
     /// The start of the present unbroken contact.
     pub since: Duration,
     pub last_heard: Duration,

@@ -8,7 +8,7 @@ pub const SIZE_BUDGET: usize = 240 * 1024;
 
 // The JSON around the names, with the longest reasons and numbers.
 const HEADER: usize = 1024;
-const PROBE: usize = 72;
+const PROBE: usize = 78;
 const PASSED: usize = 14;
 const MEMO: usize = 240;
 const GATE: usize = 176;

@@ -117,7 +117,8 @@ impl Gates {
         let record = ledger.state.gates.get(&gate.name).filter(|record| !only_watched(record));
         let before = record.and_then(|record| standing(gate, record));
         let old = now.uptime > IN_SERVICE_AGE && now.age_of(node.created).as_secs() > IN_SERVICE_AGE.as_secs() as i64;
-        let in_service = *memory.node_was_old.get_or_insert(old) && record.is_none() && !tainted;
+        memory.node_was_old = record.is_none().then(|| memory.node_was_old.unwrap_or(old));
+        let in_service = memory.node_was_old == Some(true) && !tainted;
 
         let was_open = matches!(before, Some(GateState::Open | GateState::Disarmed | GateState::InService));
         let mut assessment = requirements::assess(gate, was_open, &self.heartbeats, facts, now);

@@ -47,7 +47,7 @@ pub fn assess(
                         let sure = !facts.contact.is_lost() && now.reached(due);
                         // A connection can be dead for a while before that is noticed.
                         let confirmed = facts.contact.last_heard >= due;
-                        assessment.needs_contact |= sure && !confirmed;
+                        assessment.needs_contact |= (sure && !confirmed) || facts.contact.write_unanswered;
                         if sure && confirmed { Truth::Fails } else { Truth::Undecided }
                     }
                     _ => Truth::Fails,

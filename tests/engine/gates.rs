@@ -1,0 +1,183 @@
+//! Modes, nodes in service, overrides, shutdowns and exits.
+
+use nodegate::engine::Input;
+use nodegate::state::{BYPASS_KEY, GateState};
+
+use crate::world::{MILLISECOND, World, configure, has_taint, seconds};
+
+pub const TAINT: &str = "readiness.k8s.io/g";
+
+pub fn config(agent: &str, gate: &str) -> String {
+    format!("[agent]\ntaints = 'enforce'\n{agent}\n[probe.a]\nkind = 'test'\n[gate.g]\nrequire = ['a']\n{gate}\n")
+}
+
+pub fn opened(agent: &str, gate: &str) -> World {
+    let mut world = World::running(&config(agent, gate), &[]);
+    world.report("a", true);
+    assert!(!world.is_tainted("g"));
+    world
+}
+
+fn in_service(config: &str) -> World {
+    let mut world = World::new(configure(config), &[]);
+    world.pass(seconds(601));
+    world.restart();
+    world.wait(seconds(1));
+    world
+}
+
+#[test]
+fn each_mode_closes_again_only_when_it_should() {
+    for (mode, on_failure, on_reboot) in
+        [("bootstrap-only", false, false), ("every-boot", false, true), ("continuous", true, true)]
+    {
+        let mut world = opened("", &format!("mode = '{mode}'"));
+        world.report("a", false);
+        assert_eq!(world.is_tainted("g"), on_failure, "{mode}");
+        world.report("a", true);
+        world.reboot();
+        world.restart();
+        world.wait(seconds(1));
+        assert_eq!(world.is_tainted("g"), on_reboot, "{mode}");
+        assert_eq!(world.shown("a").unwrap(), "Unknown Pending");
+    }
+}
+
+#[test]
+fn a_node_in_service_is_spared_and_a_continuous_gate_waits_for_its_verdict() {
+    let mut world = in_service(&config("", ""));
+    world.report("a", false);
+    assert_eq!((world.is_tainted("g"), world.state().gates["g"].state), (false, GateState::InService));
+
+    let mut world = in_service(&config("", "mode = 'continuous'"));
+    assert!(!world.is_tainted("g"));
+    world.report("a", false);
+    assert!(world.is_tainted("g"));
+}
+
+#[test]
+fn a_gate_that_only_watched_spares_a_node_in_service_when_it_is_switched_on() {
+    let mut world = World::running(&config("", "").replace("enforce", "off"), &[]);
+    world.report("a", false);
+    world.wait(seconds(3600));
+    world.reload(configure(&config("", "")));
+    assert!(!world.is_tainted("g"));
+}
+
+#[test]
+fn a_gate_is_decided_without_results_that_cannot_change_it() {
+    let two = |policy| {
+        config("", &format!("policy = '{policy}'\nmode = 'continuous'\n[probe.b]\nkind = 'test'"))
+            .replace("['a']", "['a', 'b']")
+    };
+    let mut world = World::running(&two("any"), &[TAINT]);
+    world.report("b", true);
+    world.wait(seconds(1));
+    assert!(!world.is_tainted("g"));
+
+    let mut world = in_service(&two("all"));
+    world.report("b", false);
+    assert!(world.is_tainted("g"));
+}
+
+#[test]
+fn a_timeout_counts_across_restarts_and_overrides_until_the_requirements_hold() {
+    let mut world = World::running(&config("", "mode = 'continuous'\ntimeout = '5m'\non_timeout = 'open'"), &[TAINT]);
+    let deadline = world.uptime + seconds(300);
+    world.report("a", false);
+    world.wait(seconds(200));
+    world.restart();
+    world.wait(deadline - world.uptime - MILLISECOND);
+    assert!(world.is_tainted("g"));
+    world.wait(MILLISECOND);
+    assert_eq!((world.is_tainted("g"), world.said("GateTimedOut")), (false, 1));
+    world.restart();
+    world.report("a", false);
+    assert_eq!((world.is_tainted("g"), world.said("GateTimedOut")), (false, 1));
+    world.report("a", true);
+    world.report("a", false);
+    assert!(world.is_tainted("g"));
+}
+
+#[test]
+fn a_timeout_that_only_warns_does_so_once_and_a_dry_run_has_none() {
+    for (dry_run, warnings) in [(false, 1), (true, 0)] {
+        let mut world = World::running(&config("", &format!("timeout = '1m'\ndry_run = {dry_run}")), &[TAINT]);
+        world.wait(seconds(100));
+        world.restart();
+        world.wait(seconds(1000));
+        assert_eq!((world.is_tainted("g"), world.said("GateTimedOut")), (true, warnings));
+    }
+}
+
+#[test]
+fn a_bypass_disarms_nothing() {
+    let mut world = World::running(&config("", ""), &[TAINT]);
+    world.report("a", false);
+    for (bypass, tainted) in [("other", true), ("other, g", false), ("", true), ("*", false), ("gg", true)] {
+        world.edit(|node| drop(node.annotations.insert(BYPASS_KEY.into(), bypass.into())));
+        assert_eq!(world.is_tainted("g"), tainted, "{bypass:?}");
+    }
+    assert_eq!(world.said("GateBypassed"), 2);
+}
+
+#[test]
+fn a_shutdown_closes_the_gates_that_a_boot_would_and_evicts_nobody() {
+    let evicting = format!("mode = 'continuous'\ntaint = '{TAINT}:NoExecute'\nallow_eviction = true");
+    for (gate, closes) in
+        [("", true), ("mode = 'continuous'", true), ("mode = 'bootstrap-only'", false), (&evicting, false)]
+    {
+        let mut world = opened("", gate);
+        world.take(Input::ShuttingDown(true));
+        world.take(Input::Exit { retract: false });
+        world.settle();
+        assert_eq!(world.is_tainted("g"), closes, "{gate}");
+        assert!(world.agent.unwrap().engine.is_finished());
+    }
+}
+
+#[test]
+fn an_exit_changes_nothing_unless_it_is_asked_to() {
+    let evicting = format!("mode = 'continuous'\ntaint = '{TAINT}:NoExecute'\nallow_eviction = true");
+    for (on_exit, gate, shown, closes) in [
+        ("keep", "mode = 'continuous'", "True Up", false),
+        ("unknown", "mode = 'continuous'", "Unknown AgentStopped", true),
+        ("unknown", "", "Unknown AgentStopped", false),
+        ("unknown", &evicting, "Unknown AgentStopped", false),
+    ] {
+        let mut world = opened(&format!("on_exit = '{on_exit}'"), gate);
+        world.take(Input::Exit { retract: false });
+        world.settle();
+        world.restart();
+        world.wait(seconds(10));
+        assert_eq!((world.shown("a").unwrap().as_str(), world.is_tainted("g")), (shown, closes), "{on_exit} {gate}");
+    }
+}
+
+#[test]
+fn a_renamed_taint_leaves_no_gap() {
+    let mut world = World::running(&config("", ""), &[TAINT]);
+    world.report("a", false);
+    world.reload(configure(&config("", "taint = 'readiness.k8s.io/new'")));
+    assert!(world.server.history.iter().all(|node| has_taint(node, "g") || has_taint(node, "new")));
+    assert!(!world.is_tainted("g"));
+}
+
+#[test]
+fn a_process_that_closes_an_open_node_is_not_safe_to_roll_even_after_its_own_restart() {
+    let safe = |world: &World| world.agent.as_ref().unwrap().engine.status(world.now()).safe_to_roll;
+    let mut world = opened("", "mode = 'continuous'");
+    for _ in 0..2 {
+        world.restart();
+        assert!(!safe(&world));
+        world.report("a", false);
+        assert!(!safe(&world));
+    }
+    world.report("a", true);
+    assert!(safe(&world));
+    // A fault that comes later is the node's, and holds up neither this process nor the next.
+    world.report("a", false);
+    assert!(safe(&world));
+    world.restart();
+    assert!(safe(&world));
+}

@@ -1,0 +1,55 @@
+//! Seeded random histories. A failure prints its seed; `NODEGATE_TEST_SEED` replays that one alone and shows its steps.
+
+mod configs;
+mod history;
+mod promises;
+
+use history::{Bug, History};
+
+const HISTORIES: u64 = 10_000;
+const SHARES: u64 = 4;
+
+fn run_share(share: u64) {
+    let chosen = std::env::var("NODEGATE_TEST_SEED").ok().map(|seed| seed.parse::<u64>().unwrap());
+    let seeds = chosen.map_or(0..HISTORIES, |seed| seed..seed + 1);
+    for seed in seeds.filter(|seed| seed % SHARES == share) {
+        if let Err(broken) = History::new(seed, None, chosen.is_some()).run() {
+            panic!("seed {seed}: {broken}");
+        }
+    }
+}
+
+#[test]
+fn the_first_quarter_keeps_the_promises() {
+    run_share(0);
+}
+
+#[test]
+fn the_second_quarter_keeps_the_promises() {
+    run_share(1);
+}
+
+#[test]
+fn the_third_quarter_keeps_the_promises() {
+    run_share(2);
+}
+
+#[test]
+fn the_fourth_quarter_keeps_the_promises() {
+    run_share(3);
+}
+
+#[test]
+fn planted_bugs_are_caught() {
+    for (bug, promise) in [
+        (Bug::OpensWithoutVersion, "never early"),
+        (Bug::IgnoresReboots, "never early"),
+        (Bug::KeepsResultsForANewNode, "never early"),
+        (Bug::ClosesWithoutGuard, "only its own"),
+        (Bug::ForgetsItsRecords, "restarts are invisible"),
+        (Bug::NeverRetries, "settles"),
+    ] {
+        let caught = |seed| History::new(seed, Some(bug), false).run().is_err_and(|broken| broken.starts_with(promise));
+        assert!((0..HISTORIES).any(caught), "{bug:?} was not caught breaking `{promise}`");
+    }
+}

@@ -1,0 +1,278 @@
+//! The promises, judged only from what went into the agent and what reached the Node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use nodegate::config::{
+    Config, Enforcement, GateConfig, Mode, OnTimeout, Polarity, Policy, ProbeConfig, Requirement, Source,
+};
+use nodegate::engine::Write;
+use nodegate::node::{ConditionStatus, Node};
+use nodegate::state;
+
+use super::configs::{FOREIGN, GATES, PROBES};
+use crate::world::{World, has_taint, seconds};
+
+/// The promise's name, a colon, and what happened.
+pub type Broken = String;
+
+fn ensure(holds: bool, what: impl FnOnce() -> String) -> Result<(), Broken> {
+    if holds { Ok(()) } else { Err(what()) }
+}
+
+#[derive(Default)]
+pub struct Witness {
+    /// The Node that the running process last saw.
+    node: Option<Arc<Node>>,
+    /// The newest result that the running process has had from each probe, for that Node.
+    results: BTreeMap<&'static str, bool>,
+    /// The probes that have passed for it.
+    have_passed: BTreeSet<&'static str>,
+    /// By Node and gate: it may have been open, in this boot (`true`) or an earlier one.
+    excused: BTreeMap<(String, String), bool>,
+    /// By Node and gate.
+    ever_enforced: BTreeSet<(String, String)>,
+    /// The first uptime in this boot at which it could have been closed.
+    watched_since: BTreeMap<(String, String), Duration>,
+    pub annotation_was_tampered: bool,
+}
+
+/// What could justify a write, as of its sending.
+pub struct Grounds {
+    config: Arc<Config>,
+    node: Option<Arc<Node>>,
+    excused: BTreeSet<String>,
+}
+
+impl Witness {
+    pub fn restarted(&mut self) {
+        (self.node, self.results, self.have_passed) = Default::default();
+    }
+
+    pub fn rebooted(&mut self) {
+        self.excused.values_mut().for_each(|this_boot| *this_boot = false);
+        self.watched_since.clear();
+    }
+
+    pub fn shown(&mut self, node: &Arc<Node>) {
+        if self.node.replace(node.clone()).is_some_and(|old| old.uid != node.uid) {
+            (self.results, self.have_passed) = Default::default();
+        }
+    }
+
+    pub fn reported(&mut self, probe: &'static str, passes: bool) {
+        self.results.insert(probe, passes);
+        self.have_passed.extend(passes.then_some(probe));
+    }
+
+    /// Notes each gate that has a right to open at this moment.
+    pub fn observe(&mut self, world: &World) {
+        let Some(node) = self.node.clone() else { return };
+        for gate in world.config.gates.iter().filter(|gate| gate.node_selector.matches(&node.labels)) {
+            let key = (node.uid.clone(), gate.name.clone());
+            let since = *self.watched_since.entry(key.clone()).or_insert(world.uptime);
+            let timed_out =
+                gate.on_timeout == OnTimeout::Open && gate.timeout.is_some_and(|most| world.uptime >= since + most);
+            let in_service = world.uptime > seconds(600) && world.time > node.created + seconds(600);
+            if is_enforced(&world.config, gate, &node) {
+                self.ever_enforced.insert(key.clone());
+            }
+            if self.has_evidence(gate, &node, world) || timed_out || in_service {
+                self.excused.insert(key, true);
+            }
+        }
+    }
+
+    fn has_evidence(&self, gate: &GateConfig, node: &Node, world: &World) -> bool {
+        // The node's clock is trusted while it is within two seconds of the server's.
+        holds(gate, node, world, seconds(2), |probe| self.may_pass(probe, &world.config, node))
+    }
+
+    fn may_pass(&self, probe: &ProbeConfig, config: &Config, node: &Node) -> bool {
+        match &probe.source {
+            Source::Check(_) if probe.fail_after.is_zero() => self.results.get(probe.name.as_str()) == Some(&true),
+            Source::Check(_) => self.have_passed.contains(probe.name.as_str()),
+            // Its members may have passed a moment ago, or it may have been of another kind.
+            Source::Combined(..) if !probe.fail_after.is_zero() => true,
+            Source::Combined(policy, members) => {
+                let members = config
+                    .probes
+                    .iter()
+                    .filter(|member| members.contains(&member.name) && member.node_selector.matches(&node.labels));
+                combine(*policy, members.map(|member| self.may_pass(member, config, node)))
+            }
+        }
+    }
+
+    fn is_excused(&self, gate: &GateConfig, node: &Node) -> bool {
+        let excuse = self.excused.get(&(node.uid.clone(), gate.name.clone()));
+        excuse.is_some_and(|this_boot| *this_boot || gate.mode == Mode::BootstrapOnly)
+    }
+
+    pub fn grounds(&self, world: &World) -> Grounds {
+        let excused = world.config.gates.iter().filter(|gate| {
+            self.node.as_ref().is_some_and(|node| match gate.mode {
+                Mode::Continuous if gate.timeout.is_none() => self.has_evidence(gate, node, world),
+                _ => self.is_excused(gate, node),
+            })
+        });
+        Grounds {
+            excused: excused.map(|gate| gate.name.clone()).collect(),
+            config: world.config.clone(),
+            node: self.node.clone(),
+        }
+    }
+
+    /// Judges one write by the Node before and after it.
+    pub fn judge(&self, before: &Node, after: &Node, grounds: &Grounds) -> Result<(), Broken> {
+        let theirs = |node: &Node| {
+            let taints: Vec<_> = node.taints.iter().filter(|taint| taint.key.starts_with("other/")).cloned().collect();
+            let annotation = node.annotations.get(state::BYPASS_KEY).cloned();
+            (taints, node.condition(FOREIGN).cloned(), node.labels.clone(), annotation)
+        };
+        ensure(theirs(before) == theirs(after), || {
+            format!("only its own: {:?} became {:?}", theirs(before), theirs(after))
+        })?;
+        ensure(grounds.node.as_ref().is_some_and(|node| node.uid == after.uid), || {
+            "never early: it wrote to another Node".into()
+        })?;
+
+        for name in GATES.into_iter().filter(|name| has_taint(before, name) != has_taint(after, name)) {
+            let owned = self.ever_enforced.contains(&(after.uid.clone(), name.into()));
+            ensure(owned, || format!("only its own: it moved the taint of {name}, which it has never enforced"))?;
+            let gate = grounds
+                .config
+                .gates
+                .iter()
+                .find(|gate| gate.name == name && is_enforced(&grounds.config, gate, before));
+            let Some(gate) = gate.filter(|_| has_taint(before, name) && !state::bypasses(before, name)) else {
+                continue;
+            };
+            ensure(grounds.excused.contains(name), || format!("never early: {name} opened with no evidence"))?;
+            let shown = |probe: &ProbeConfig| is_good(probe, before);
+            let published = combine(gate.policy, required_probes(gate, &grounds.config, before).map(shown))
+                || gate.policy == Policy::Any;
+            let must_be_published = gate.mode == Mode::Continuous && gate.timeout.is_none();
+            ensure(published || !must_be_published, || {
+                format!("never early: {name} opened while a condition says no")
+            })?;
+        }
+        Ok(())
+    }
+}
+
+fn is_enforced(config: &Config, gate: &GateConfig, node: &Node) -> bool {
+    config.agent.taints == Enforcement::Enforce && !gate.dry_run && gate.node_selector.matches(&node.labels)
+}
+
+fn is_good(probe: &ProbeConfig, node: &Node) -> bool {
+    let good = if probe.polarity == Polarity::Ready { ConditionStatus::True } else { ConditionStatus::False };
+    node.condition(&format!("nodegate/{}", probe.name)).is_some_and(|condition| condition.status == Some(good))
+}
+
+fn combine(policy: Policy, parts: impl Iterator<Item = bool>) -> bool {
+    let parts: Vec<_> = parts.collect();
+    if policy == Policy::Any && !parts.is_empty() { parts.contains(&true) } else { !parts.contains(&false) }
+}
+
+fn required_probes<'a>(
+    gate: &'a GateConfig,
+    config: &'a Config,
+    node: &'a Node,
+) -> impl Iterator<Item = &'a ProbeConfig> {
+    let required = |probe: &&ProbeConfig| gate.require.contains(&Requirement::Probe(probe.name.clone()));
+    config.probes.iter().filter(required).filter(|probe| probe.node_selector.matches(&node.labels))
+}
+
+fn holds(
+    gate: &GateConfig,
+    node: &Node,
+    world: &World,
+    slack: Duration,
+    passes: impl Fn(&ProbeConfig) -> bool,
+) -> bool {
+    let booted: Timestamp = world.time - world.uptime;
+    let foreign = gate.require.iter().filter_map(|requirement| {
+        let Requirement::Condition(required) = requirement else { return None };
+        let beat = node
+            .condition(FOREIGN)
+            .filter(|found| found.status == Some(required.status))
+            .and_then(|found| found.last_heartbeat_time);
+        Some(beat.is_some_and(|beat| {
+            (!required.this_boot || beat + slack > booted)
+                && required.max_heartbeat_age.is_none_or(|most| world.time < beat + most + slack)
+        }))
+    });
+    combine(gate.policy, required_probes(gate, &world.config, node).map(passes).chain(foreign))
+}
+
+/// After a calm, the Node says what is so.
+pub fn is_settled(world: &World, witness: &Witness, healthy: &[bool]) -> Result<(), Broken> {
+    let (config, node) = (&world.config, world.server.node());
+    let selected = |probe: &&ProbeConfig| probe.node_selector.matches(&node.labels);
+    for (name, healthy) in PROBES.into_iter().zip(healthy) {
+        let present = node.condition(&format!("nodegate/{name}")).is_some();
+        let Some(probe) = config.probes.iter().filter(selected).find(|probe| probe.name == name) else {
+            // Without its annotation, an agent can't know what it owned.
+            ensure(!present || witness.annotation_was_tampered, || {
+                format!("settles: the condition of {name} is left over")
+            })?;
+            continue;
+        };
+        let are_good = |names: &[String]| -> Vec<bool> {
+            config
+                .probes
+                .iter()
+                .filter(selected)
+                .filter(|other| names.contains(&other.name))
+                .map(|other| is_good(other, node))
+                .collect()
+        };
+        let works = match &probe.source {
+            Source::Check(_) => *healthy,
+            Source::Combined(policy, members) => combine(*policy, are_good(members).into_iter()),
+        };
+        let may_wait = are_good(&probe.after).contains(&false);
+        let right = present && (is_good(probe, node) == works || (works && may_wait));
+        ensure(right, || format!("settles: {name} works: {works}, but shows {:?}", world.shown(name)))?;
+    }
+    for name in GATES {
+        let tainted = has_taint(node, name);
+        let Some(gate) = config.gates.iter().find(|gate| gate.name == name && is_enforced(config, gate, node)) else {
+            let owned = world.state().owns.taints.iter().any(|taint| taint.contains(&format!("/{name}:")));
+            ensure(!owned, || format!("settles: the taint of {name} is still owned"))?;
+            continue;
+        };
+        let overridden = state::bypasses(node, name) || (gate.timeout.is_some() && gate.on_timeout == OnTimeout::Open);
+        if overridden || holds(gate, node, world, Duration::ZERO, |probe| is_good(probe, node)) {
+            ensure(!tainted, || format!("settles: {name} should be open"))?;
+        } else if gate.mode == Mode::Continuous {
+            ensure(tainted, || format!("settles: {name} should be closed"))?;
+        } else {
+            ensure(tainted || witness.is_excused(gate, node), || {
+                format!("never early: {name} is open with no evidence")
+            })?;
+        }
+        let record = world.state().gates.remove(name);
+        let agrees =
+            record.is_some_and(|record| record.state.is_open() != tainted && (!tainted || !record.awaits.is_empty()));
+        ensure(agrees, || format!("settles: the record of {name} doesn't explain its taint"))?;
+    }
+    Ok(())
+}
+
+pub fn is_quiet(writes: &[(Duration, Write)]) -> Result<(), Broken> {
+    ensure(writes.len() <= 1, || format!("settles: at rest it wrote more than one heartbeat: {writes:?}"))
+}
+
+pub fn nothing_visible_changed(versions: &[Arc<Node>]) -> Result<(), Broken> {
+    let visible = |node: &Node| {
+        let conditions =
+            node.conditions.iter().map(|found| (found.kind.clone(), found.status, found.last_transition_time));
+        (conditions.collect::<Vec<_>>(), node.taints.clone())
+    };
+    let changed = versions.iter().map(|node| visible(node)).find(|now| *now != visible(&versions[0]));
+    ensure(changed.is_none(), || format!("restarts are invisible: {:?} became {changed:?}", visible(&versions[0])))
+}

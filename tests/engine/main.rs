@@ -1,0 +1,10 @@
+//! The engine against a model of the Node, on a clock that the tests move. `tests/agent` pins the model's rules
+//! against the real API server.
+
+mod freshness;
+mod gates;
+mod histories;
+mod results;
+mod server;
+mod world;
+mod writes;
