@@ -3,7 +3,12 @@ use nodegate_probes::systemd::{is_shutting_down, watch_shutdown};
 use nodegate_rig::{DEADLINE, FakeHost, Systemd, eventually};
 use tokio::sync::mpsc;
 
+use crate::machine::Local;
 use crate::systemd::boot;
+
+/// It stops slowly, and before the bus does.
+const SLOW: &str = "[Unit]\nAfter=dbus.service systemd-logind.service\n\
+                    [Service]\nExecStart=sleep 600\nExecStop=sleep 600\nTimeoutStopSec=600\n";
 
 /// Starts the watch, and returns once it has asked the bus for its last signal.
 async fn watch(systemd: &Systemd) -> (Host, mpsc::UnboundedReceiver<bool>) {
@@ -25,8 +30,7 @@ async fn next(changes: &mut mpsc::UnboundedReceiver<bool>) -> bool {
 #[tokio::test]
 async fn a_shutdown_is_noticed_and_so_is_its_being_called_off() {
     let Some(systemd) = boot().await else { return };
-    // It stops slowly, before the bus does.
-    systemd.add_unit("slow.service", "[Unit]\nAfter=dbus.service systemd-logind.service\n[Service]\nExecStart=sleep 600\nExecStop=sleep 600\nTimeoutStopSec=600\n");
+    systemd.add_unit("slow.service", SLOW);
     systemd.run(&["systemctl", "start", "slow"]);
     let (host, mut changes) = watch(&systemd).await;
     systemd.run(&["systemctl", "start", "--no-block", "poweroff.target"]);
@@ -57,6 +61,31 @@ async fn a_shutdown_counts_while_an_inhibitor_delays_it() {
     assert!(next(&mut changes).await);
     assert!(is_shutting_down(&host).await);
     assert_eq!(systemd.run(&["systemctl", "show", "--value", "-p", "ActiveState", "basic.target"]), "active\n");
+}
+
+/// systemd's private socket refuses processes from outside its PID namespace, so this test runs itself inside.
+#[tokio::test]
+async fn without_a_system_bus_systemd_itself_is_watched() {
+    const NAME: &str = "shutdown::without_a_system_bus_systemd_itself_is_watched";
+    const INSIDE: &str = "NODEGATE_TEST_INSIDE";
+    if std::env::var_os(INSIDE).is_some() {
+        let host = Host::open("/".as_ref()).unwrap();
+        let (sender, mut changes) = mpsc::unbounded_channel();
+        tokio::spawn(watch_shutdown(host.clone(), move |now| sender.send(now).unwrap()));
+        assert!(!is_shutting_down(&host).await);
+        std::fs::write("/var/watching", "").unwrap();
+        return assert!(next(&mut changes).await && is_shutting_down(&host).await);
+    }
+    let Some(systemd) = boot().await else { return };
+    systemd.install(std::env::current_exe().unwrap(), "/opt/tests");
+    systemd.add_unit("slow.service", SLOW);
+    systemd.run(&["systemctl", "mask", "--now", "dbus.socket", "dbus.service"]);
+    systemd.run(&["systemctl", "start", "slow"]);
+    let mut command = systemd.command("/opt/tests");
+    let mut inside = Local::spawn(command.args(["--exact", NAME]).env(INSIDE, "1").stdout(std::process::Stdio::null()));
+    eventually("it watches", async || systemd.root().join("var/watching").exists().then_some(())).await;
+    systemd.run(&["systemctl", "start", "--no-block", "poweroff.target"]);
+    assert!(eventually("it ends", async || inside.0.try_wait().unwrap()).await.success());
 }
 
 #[tokio::test]

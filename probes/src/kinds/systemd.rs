@@ -1,11 +1,8 @@
-use std::sync::Mutex;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
-use zbus::zvariant::OwnedObjectPath;
+use tokio::sync::Mutex;
 
-use crate::context::lock;
-use crate::systemd::{Bus, Signals, Unreachable};
+use crate::systemd::{Arguments, Bus, MANAGER, Signal, Unreachable};
 use crate::{Context, KeyProblem, Kind, Outcome, Reason, reasons};
 
 const ACTIVE: Reason = Reason::pass("UnitActive", "The unit is active, or reloading.");
@@ -29,15 +26,14 @@ pub struct Systemd {
 /// It is kept from one attempt to the next, unless that attempt failed or timed out.
 struct Session {
     bus: Bus,
-    /// The unit's object, and the signals of its changes.
-    watched: Option<(OwnedObjectPath, Signals)>,
+    /// The object whose changes the bus passes on.
+    watched: String,
 }
 
 struct Unit {
     load: String,
     active: String,
     sub: String,
-    object: OwnedObjectPath,
 }
 
 impl Kind for Systemd {
@@ -63,21 +59,26 @@ impl Kind for Systemd {
 
     async fn check(&self, cx: &Context) -> Outcome {
         let kept = cx.state::<Mutex<Option<Session>>>();
-        let last = lock(&kept).take();
+        let last = kept.lock().await.take();
         let answered = async {
             // A connection that has ended since the last attempt says nothing about the unit.
             if let Some(mut session) = last
-                && let Ok(unit) = self.watch_and_ask(cx, &mut session).await
+                && let Ok(unit) = self.watch_and_ask(&mut session).await
             {
                 return Ok((session, unit));
             }
-            let mut session = Session { bus: Bus::subscribed(cx.host()).await?, watched: None };
-            let unit = self.watch_and_ask(cx, &mut session).await?;
+            let mut session = Session { bus: Bus::subscribed(cx.host()).await?, watched: String::new() };
+            let unit = self.watch_and_ask(&mut session).await?;
             Ok((session, unit))
         };
         match answered.await {
             Ok((session, unit)) => {
-                *lock(&kept) = Some(session);
+                *kept.lock().await = Some(session);
+                cx.wake_on(async move {
+                    if let Some(Session { bus, watched }) = &mut *kept.lock().await {
+                        let _ = bus.next_of(&[change_of(watched)]).await;
+                    }
+                });
                 self.judge(&unit)
             }
             Err(Unreachable::NoSystemd) => reasons::AGENT_DENIED.because(format!(
@@ -95,6 +96,10 @@ impl Kind for Systemd {
     }
 }
 
+fn change_of(object: &str) -> Signal<'_> {
+    Signal { service: MANAGER.service, path: object, name: "PropertiesChanged", third: None }
+}
+
 impl Systemd {
     fn name(&self) -> String {
         match self.unit.rsplit_once('.') {
@@ -104,30 +109,21 @@ impl Systemd {
     }
 
     /// Only the answer names the object to watch, since the name may be an alias. It is then asked for again.
-    async fn watch_and_ask(&self, cx: &Context, session: &mut Session) -> Result<Unit, Unreachable> {
+    async fn watch_and_ask(&self, session: &mut Session) -> Result<Unit, Unreachable> {
         loop {
-            let change = session.watched.as_ref().map(|(object, signals)| (object.clone(), signals.next()));
-            let unit = self.ask(&session.bus).await?;
-            if let Some((_, change)) = change.filter(|(object, _)| *object == unit.object) {
-                cx.wake_on(async move {
-                    change.await;
-                });
-                return Ok(unit);
+            let row = session.bus.call(MANAGER, "ListUnitsByNames", Arguments::List(&self.name())).await?;
+            let Some([_name, _description, load, active, sub, _following, object]) = row.first_chunk().cloned() else {
+                return Err(Unreachable::Failed("it refuses the name".into()));
+            };
+            if session.watched == object {
+                return Ok(Unit { load, active, sub });
             }
-            let signals = session.bus.listen(&[(unit.object.as_str(), "PropertiesChanged", None)]).await?;
-            session.watched = Some((unit.object, signals));
+            session.bus.listen(change_of(&object)).await?;
+            session.watched = object;
         }
     }
 
-    async fn ask(&self, bus: &Bus) -> Result<Unit, Unreachable> {
-        type Row = (String, String, String, String, String, String, OwnedObjectPath, u32, String, OwnedObjectPath);
-        let rows: Vec<Row> = bus.call("ListUnitsByNames", &vec![self.name()]).await?.body().deserialize()?;
-        let (_, _, load, active, sub, _, object, ..) =
-            rows.into_iter().next().ok_or_else(|| Unreachable::Failed("it refuses the name".into()))?;
-        Ok(Unit { load, active, sub, object })
-    }
-
-    fn judge(&self, Unit { load, active, sub, .. }: &Unit) -> Outcome {
+    fn judge(&self, Unit { load, active, sub }: &Unit) -> Outcome {
         let name = self.name();
         match (active.as_str(), load.as_str()) {
             ("active" | "reloading" | "refreshing", _) => ACTIVE.because(format!("{name} is active")),

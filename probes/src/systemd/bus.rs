@@ -5,25 +5,25 @@ use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::sync::watch;
-use tokio::task::AbortHandle;
-use zbus::message::Type;
-use zbus::zvariant::{DynamicType, OwnedValue};
-use zbus::{Connection, MatchRule, Message, MessageStream};
 
+use super::wire::{self, Arguments, Message, Object};
 use crate::host::{OFlags, is_absent, own_path};
 use crate::{Host, text};
 
-const SYSTEMD: &str = "org.freedesktop.systemd1";
-pub(super) const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
-const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+pub const MANAGER: Object = Object {
+    service: "org.freedesktop.systemd1",
+    path: "/org/freedesktop/systemd1",
+    interface: "org.freedesktop.systemd1.Manager",
+};
+const BUS: Object =
+    Object { service: "org.freedesktop.DBus", path: "/org/freedesktop/DBus", interface: "org.freedesktop.DBus" };
 /// It exists exactly when systemd is the init.
 const BOOTED: &str = "/run/systemd/system";
 /// How long a stuck system bus is waited for before the private socket is tried.
 const BUS_PATIENCE: Duration = Duration::from_secs(2);
+const MESSAGE_LIMIT: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Route {
@@ -49,25 +49,29 @@ impl From<io::Error> for Unreachable {
     }
 }
 
-impl From<zbus::Error> for Unreachable {
-    fn from(error: zbus::Error) -> Self {
-        match error {
-            zbus::Error::MethodError(name, ..) if name.ends_with(".AccessDenied") => Self::Denied,
-            zbus::Error::MethodError(name, ..) => Self::Failed(name.to_string()),
-            zbus::Error::InputOutput(error) => Self::Failed(text::error(&error)),
-            other => Self::Failed(other.to_string()),
-        }
-    }
+/// A signal to listen for.
+#[derive(Clone, Copy)]
+pub struct Signal<'a> {
+    pub service: &'static str,
+    pub path: &'a str,
+    pub name: &'static str,
+    /// What its third argument must be.
+    pub third: Option<&'static str>,
 }
 
-pub struct Bus(Connection);
+pub struct Bus {
+    socket: UnixStream,
+    route: Route,
+    unread: Vec<u8>,
+    serial: u32,
+}
 
 impl Bus {
     /// A connection on which systemd sends its signals.
     pub async fn subscribed(host: &Host) -> Result<Self, Unreachable> {
         let by = async |route| {
-            let bus = Self::connect(host, route).await?;
-            bus.call("Subscribe", &()).await?;
+            let mut bus = Self::connect(host, route).await?;
+            bus.call(MANAGER, "Subscribe", Arguments::Strings(&[])).await?;
             Ok(bus)
         };
         match tokio::time::timeout(BUS_PATIENCE, by(Route::SystemBus)).await {
@@ -89,66 +93,101 @@ impl Bus {
             Route::Private => "/run/systemd/private",
         };
         let file = host.open_path(Path::new(path), OFlags::PATH)?;
-        let builder = zbus::connection::Builder::socket(UnixStream::connect(own_path(file.as_fd())).await?);
-        Ok(Self(if route == Route::Private { builder.p2p() } else { builder }.build().await?))
-    }
-
-    /// Calls a method of systemd's manager.
-    pub async fn call(&self, method: &str, arguments: &(impl Serialize + DynamicType)) -> zbus::Result<Message> {
-        self.0.call_method(Some(SYSTEMD), MANAGER_PATH, Some(MANAGER), method, arguments).await
-    }
-
-    pub(super) async fn manager_property(&self, name: &str) -> zbus::Result<OwnedValue> {
-        self.property(SYSTEMD, MANAGER_PATH, MANAGER, name).await
-    }
-
-    pub(super) async fn property(&self, of: &str, path: &str, interface: &str, name: &str) -> zbus::Result<OwnedValue> {
-        let properties = Some("org.freedesktop.DBus.Properties");
-        self.0.call_method(Some(of), path, properties, "Get", &(interface, name)).await?.body().deserialize()
-    }
-
-    /// Whether a service runs. Calling one that doesn't would start it.
-    pub(super) async fn has(&self, service: &str) -> zbus::Result<bool> {
-        let bus = Some("org.freedesktop.DBus");
-        self.0.call_method(bus, "/org/freedesktop/DBus", bus, "NameHasOwner", &service).await?.body().deserialize()
-    }
-
-    /// Listens for signals. Each is given by its path, its name, and what its third argument must be.
-    pub async fn listen(&self, signals: &[(&str, &str, Option<&str>)]) -> zbus::Result<Signals> {
-        let mut streams = Vec::new();
-        for (path, member, third) in signals {
-            let rule = MatchRule::builder().msg_type(Type::Signal).path(*path)?.member(*member)?;
-            let rule = if let Some(third) = third { rule.arg(2, *third)? } else { rule };
-            streams.push(MessageStream::for_match_rule(rule.build().into_owned(), &self.0, Some(4)).await?);
+        let socket = UnixStream::connect(own_path(file.as_fd())).await?;
+        let mut bus = Self { socket, route, unread: Vec::new(), serial: 0 };
+        bus.authenticate().await?;
+        if route == Route::SystemBus {
+            bus.call(BUS, "Hello", Arguments::Strings(&[])).await?;
         }
-        let (bell, rung) = watch::channel(());
-        // A stream that nobody reads would hold up the connection's replies.
-        let reader = tokio::spawn(async move {
-            let mut all = futures_util::stream::select_all(streams);
-            while let Some(Ok(_)) = all.next().await {
-                bell.send_replace(());
+        Ok(bus)
+    }
+
+    /// `BEGIN` goes out before the answer is awaited: systemd overlooks a message that it reads together with that.
+    async fn authenticate(&mut self) -> Result<(), Unreachable> {
+        let user: String =
+            rustix::process::geteuid().as_raw().to_string().bytes().map(|digit| format!("{digit:x}")).collect();
+        self.socket.write_all(format!("\0AUTH EXTERNAL {user}\r\nBEGIN\r\n").as_bytes()).await?;
+        loop {
+            if let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
+                let accepted = self.unread.starts_with(b"OK ");
+                self.unread.drain(..=end);
+                return if accepted { Ok(()) } else { Err(Unreachable::Denied) };
             }
-        });
-        Ok(Signals { rung, reader: reader.abort_handle() })
+            self.read_more().await?;
+        }
     }
-}
 
-pub struct Signals {
-    rung: watch::Receiver<()>,
-    reader: AbortHandle,
-}
-
-impl Signals {
-    /// Completes at the first signal after this call, with `false` if the connection has ended instead.
-    pub fn next(&self) -> impl Future<Output = bool> + use<> {
-        let mut rung = self.rung.clone();
-        rung.mark_unchanged();
-        async move { rung.changed().await.is_ok() }
+    /// Returns the answer's values. Signals that come before it are dropped.
+    pub async fn call(
+        &mut self,
+        object: Object,
+        method: &str,
+        arguments: Arguments<'_>,
+    ) -> Result<Vec<String>, Unreachable> {
+        self.serial = self.serial.wrapping_add(1).max(1);
+        self.socket.write_all(&wire::call(self.serial, object, method, &arguments)).await?;
+        loop {
+            match self.receive().await? {
+                Message { reply_to, .. } if reply_to != Some(self.serial) => {}
+                Message { kind: wire::ERROR, name, .. } if name.ends_with(".AccessDenied") => {
+                    return Err(Unreachable::Denied);
+                }
+                Message { kind: wire::ERROR, name, .. } => return Err(Unreachable::Failed(name)),
+                Message { values, .. } => return Ok(values),
+            }
+        }
     }
-}
 
-impl Drop for Signals {
-    fn drop(&mut self) {
-        self.reader.abort();
+    pub(super) async fn property(&mut self, object: Object, name: &str) -> Option<String> {
+        let properties = Object { interface: "org.freedesktop.DBus.Properties", ..object };
+        self.call(properties, "Get", Arguments::Strings(&[object.interface, name])).await.ok()?.pop()
+    }
+
+    /// Has the bus pass a signal on.
+    pub async fn listen(&mut self, Signal { service, path, name, third }: Signal<'_>) -> Result<(), Unreachable> {
+        if self.route == Route::SystemBus {
+            let third = third.map(|third| format!(",arg2='{third}'")).unwrap_or_default();
+            let rule = format!("type='signal',sender='{service}',path='{path}',member='{name}'{third}");
+            self.call(BUS, "AddMatch", Arguments::Strings(&[&rule])).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits for one of these signals. Dropping the future loses none.
+    pub async fn next_of(&mut self, signals: &[Signal<'_>]) -> io::Result<()> {
+        loop {
+            let Message { kind, path, name, values, .. } = self.receive().await?;
+            let third_fits = |wanted| values.get(2).is_some_and(|third| third == wanted);
+            let fits =
+                |signal: &Signal<'_>| signal.path == path && signal.name == name && signal.third.is_none_or(third_fits);
+            if kind == wire::SIGNAL && signals.iter().any(fits) {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn receive(&mut self) -> io::Result<Message> {
+        loop {
+            let size = Message::size(&self.unread).and_then(|size| usize::try_from(size).ok());
+            match size.and_then(|size| self.unread.get(..size)) {
+                Some(bytes) => {
+                    let (message, size) = (Message::parse(bytes), bytes.len());
+                    self.unread.drain(..size);
+                    return message.ok_or_else(|| io::Error::other("its answer is not D-Bus"));
+                }
+                None => self.read_more().await?,
+            }
+        }
+    }
+
+    async fn read_more(&mut self) -> io::Result<()> {
+        if self.unread.len() > MESSAGE_LIMIT {
+            return Err(io::Error::other("its answer is too long"));
+        }
+        self.unread.reserve(1024);
+        match self.socket.read_buf(&mut self.unread).await? {
+            0 => Err(io::Error::other("it closed the connection")),
+            _ => Ok(()),
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 mod bus;
 mod shutdown;
+mod wire;
 
-pub(crate) use bus::{Bus, Signals, Unreachable};
+pub(crate) use bus::{Bus, MANAGER, Signal, Unreachable};
 pub use shutdown::{is_shutting_down, watch_shutdown};
+pub(crate) use wire::Arguments;

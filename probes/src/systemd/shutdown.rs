@@ -4,11 +4,21 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::bus::{Bus, MANAGER_PATH, Route, Signals};
+use super::bus::{Bus, MANAGER, Route, Signal};
+use super::wire::Object;
 use crate::Host;
 
-const LOGIND: &str = "org.freedesktop.login1";
-const LOGIND_PATH: &str = "/org/freedesktop/login1";
+const LOGIND: Object = Object {
+    service: "org.freedesktop.login1",
+    path: "/org/freedesktop/login1",
+    interface: "org.freedesktop.login1.Manager",
+};
+/// Nothing else wakes the agent, however many units come and go.
+const SIGNALS: [Signal<'_>; 3] = [
+    Signal { service: LOGIND.service, path: LOGIND.path, name: "PrepareForShutdown", third: None },
+    Signal { service: MANAGER.service, path: MANAGER.path, name: "JobNew", third: Some("shutdown.target") },
+    Signal { service: MANAGER.service, path: MANAGER.path, name: "JobRemoved", third: Some("shutdown.target") },
+];
 const PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -24,18 +34,16 @@ pub async fn watch_shutdown(host: Host, mut on_change: impl FnMut(bool)) {
     let mut pause = FIRST_PAUSE;
     loop {
         let started = Instant::now();
-        let listening = timeout(PATIENCE * 5, listen(&host)).await.ok().flatten();
-        loop {
-            let signal = listening.as_ref().map(|(_, signals)| signals.next());
-            let answer = ask(&host).await;
-            if let Some(now) = answer.filter(|now| *now != shutting_down) {
-                shutting_down = now;
+        let mut listening = timeout(PATIENCE * 5, listen(&host)).await.ok().flatten();
+        // With no answer, the signal that was just taken would be lost, so it starts afresh.
+        while let Some(now) = ask(&host).await {
+            if std::mem::replace(&mut shutting_down, now) != now {
                 on_change(now);
             }
-            // With no answer, the signal that was just taken would be lost, so it starts afresh.
-            let (Some(signal), Some(_)) = (signal, answer) else { break };
-            if !signal.await {
-                break;
+            let Some(bus) = &mut listening else { break };
+            if bus.next_of(&SIGNALS).await.is_err() {
+                // A shutdown that stopped the bus is asked about at once.
+                listening = None;
             }
         }
         drop(listening);
@@ -44,15 +52,12 @@ pub async fn watch_shutdown(host: Host, mut on_change: impl FnMut(bool)) {
     }
 }
 
-async fn listen(host: &Host) -> Option<(Bus, Signals)> {
-    let bus = Bus::subscribed(host).await.ok()?;
-    let signals = [
-        (LOGIND_PATH, "PrepareForShutdown", None),
-        (MANAGER_PATH, "JobNew", Some("shutdown.target")),
-        (MANAGER_PATH, "JobRemoved", Some("shutdown.target")),
-    ];
-    let signals = bus.listen(&signals).await.ok()?;
-    Some((bus, signals))
+async fn listen(host: &Host) -> Option<Bus> {
+    let mut bus = Bus::subscribed(host).await.ok()?;
+    for signal in SIGNALS {
+        bus.listen(signal).await.ok()?;
+    }
+    Some(bus)
 }
 
 /// `None` if systemd gave no answer.
@@ -68,14 +73,10 @@ async fn ask(host: &Host) -> Option<bool> {
 }
 
 async fn is_stopping(host: &Host, route: Route) -> Option<bool> {
-    let state = Bus::connect(host, route).await.ok()?.manager_property("SystemState").await.ok()?;
-    Some(<&str>::try_from(&state).ok()? == "stopping")
+    Some(Bus::connect(host, route).await.ok()?.property(MANAGER, "SystemState").await? == "stopping")
 }
 
 /// While an inhibitor delays the shutdown, as the kubelet's does to stop its pods, only logind knows of it.
 async fn is_preparing(host: &Host) -> Option<bool> {
-    let bus = Bus::connect(host, Route::SystemBus).await.ok()?;
-    bus.has(LOGIND).await.ok()?.then_some(())?;
-    let preparing = bus.property(LOGIND, LOGIND_PATH, "org.freedesktop.login1.Manager", "PreparingForShutdown");
-    bool::try_from(preparing.await.ok()?).ok()
+    Some(Bus::connect(host, Route::SystemBus).await.ok()?.property(LOGIND, "PreparingForShutdown").await? == "1")
 }
