@@ -11,6 +11,7 @@ pub mod daemon;
 pub mod engine;
 mod logging;
 pub mod node;
+pub mod npd;
 pub mod observe;
 pub mod reaper;
 mod runner;

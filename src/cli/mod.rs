@@ -2,11 +2,15 @@
 
 mod check;
 mod completions;
+mod export;
 pub mod flags;
+mod import;
 mod man;
 pub mod output;
+mod presets;
 mod retract;
 mod run;
+mod schema;
 mod validate;
 
 use std::process::ExitCode;
@@ -32,6 +36,10 @@ enum Command {
     Check(check::Args),
     Validate(validate::Args),
     Retract(retract::Args),
+    Export(export::Args),
+    Import(import::Args),
+    Presets(presets::Args),
+    Schema(schema::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -43,6 +51,10 @@ impl Command {
             Self::Check(args) => check::run(args),
             Self::Validate(args) => validate::run(args),
             Self::Retract(args) => retract::run(args),
+            Self::Export(args) => export::run(args),
+            Self::Import(args) => import::run(args),
+            Self::Presets(args) => presets::run(args),
+            Self::Schema(args) => schema::run(args),
             Self::Completions(args) => completions::run(args),
             Self::Man(args) => man::run(args),
         }

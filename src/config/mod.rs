@@ -6,6 +6,7 @@
 mod agent;
 mod document;
 mod error;
+pub mod export;
 mod files;
 mod gates;
 mod keys;

@@ -1,0 +1,87 @@
+use std::process::ExitCode;
+
+use nodegate_probes::selector::{self, Labels};
+use serde_json::json;
+
+use super::flags::{ConfigFlag, OutputFlag, TaintsFlag};
+use super::output;
+use crate::config::{self, Config, Overrides, export};
+
+/// Print the gates for the Node Readiness Controller or the kubelet
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    what: What,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum What {
+    /// Print the gates as NodeReadinessRules, for `kubectl apply -f -`
+    Rules(Flags),
+    /// Print the gates' taints as the value of the kubelet's --register-with-taints
+    KubeletTaints {
+        /// The labels that the node registers with, for gates that have a `node_selector`
+        #[arg(long, value_name = "KEY=VALUE,…", value_parser = labels)]
+        labels: Option<Vec<Labels>>,
+        #[command(flatten)]
+        flags: Flags,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Flags {
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(flatten)]
+    taints: TaintsFlag,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+impl Flags {
+    /// The loader's warnings are `validate`'s to show.
+    fn load(&self) -> anyhow::Result<Config> {
+        let config = config::load(self.config.path(), &Overrides { taints: self.taints.taints, listen: None })?.config;
+        if config.gates.is_empty() {
+            output::warning("the configuration has no gate, so there is nothing to export");
+        }
+        Ok(config)
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.what {
+        What::Rules(flags) => {
+            let export = export::rules(&flags.load()?);
+            export.warnings.iter().for_each(output::warning);
+            if flags.output.is_json() {
+                output::json(&json!({ "apiVersion": "v1", "kind": "List", "items": export.items }))?;
+            } else {
+                let documents = export.items.iter().map(serde_saphyr::to_string).collect::<Result<Vec<_>, _>>()?;
+                output::print(documents.join("---\n"))?;
+            }
+        }
+        What::KubeletTaints { labels, flags } => {
+            let labels: Option<Labels> = labels.map(|sets| sets.into_iter().flatten().collect());
+            let export = export::kubelet_taints(&flags.load()?, labels.as_ref());
+            export.warnings.iter().for_each(output::warning);
+            if flags.output.is_json() {
+                output::json(&export.items)?;
+            } else {
+                output::line(export.items.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))?;
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Reads what the kubelet's `--node-labels` takes.
+fn labels(text: &str) -> Result<Labels, String> {
+    let label = |pair: &str| {
+        let (key, value) = pair.split_once('=').ok_or_else(|| format!("{pair:?} has no value: write `key=value`"))?;
+        selector::check_key(key.trim())?;
+        selector::check_value(value.trim())?;
+        Ok((key.trim().to_owned(), value.trim().to_owned()))
+    };
+    text.split(',').filter(|pair| !pair.trim().is_empty()).map(label).collect()
+}

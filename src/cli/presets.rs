@@ -1,0 +1,49 @@
+use std::process::ExitCode;
+
+use nodegate_probes::presets::{self, PRESETS, Preset};
+use serde_json::json;
+
+use super::flags::OutputFlag;
+use super::{BadUsage, output};
+use crate::config::nearest;
+
+/// List the built-in probes, or print one as TOML
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The preset to print
+    name: Option<String>,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let as_json = |preset: &Preset| json!({ "name": preset.name, "summary": preset.summary, "toml": as_probe(preset) });
+    match (args.name.as_deref().map(find).transpose()?, args.output.is_json()) {
+        (Some(preset), true) => output::json(&as_json(preset))?,
+        (Some(preset), false) => output::print(as_probe(preset))?,
+        (None, true) => output::json(&PRESETS.iter().map(as_json).collect::<Vec<_>>())?,
+        (None, false) => {
+            let width = PRESETS.iter().map(|preset| preset.name.len()).max().unwrap_or_default();
+            output::line(format_args!("{:width$}  PASSES WHEN", "NAME"))?;
+            for Preset { name, summary, .. } in PRESETS {
+                output::line(format_args!("{name:width$}  {summary}"))?;
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn find(name: &str) -> Result<&'static Preset, BadUsage> {
+    presets::find(name).ok_or_else(|| {
+        let help = match nearest(name, PRESETS.iter().map(|preset| preset.name)) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => "`nodegate presets` lists them".into(),
+        };
+        BadUsage(format!("there is no preset `{name}`: {help}"))
+    })
+}
+
+/// A whole table, to paste into a configuration and change.
+fn as_probe(preset: &Preset) -> String {
+    format!("[probe.{}]\n{}", preset.name, preset.toml)
+}

@@ -1,0 +1,18 @@
+use std::process::ExitCode;
+
+use super::flags::OutputFlag;
+use super::output;
+
+/// Print the configuration's JSON Schema, for editors
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("output", |arg| arg.hide(true)))]
+pub struct Args {
+    // The schema is JSON either way.
+    #[command(flatten)]
+    _output: OutputFlag,
+}
+
+pub fn run(_: Args) -> anyhow::Result<ExitCode> {
+    output::json(&crate::config::schema::whole())?;
+    Ok(ExitCode::SUCCESS)
+}
