@@ -74,7 +74,7 @@ fn probe() -> Value {
     probe
 }
 
-pub fn preset_kind(toml: &str) -> Option<String> {
+fn preset_kind(toml: &str) -> Option<String> {
     let keys = toml::de::DeTable::parse(toml).ok()?;
     Some(keys.get_ref().get("kind")?.get_ref().as_str()?.to_owned())
 }

@@ -2,7 +2,7 @@
 
 mod monitor;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use monitor::{Monitor, Rule};
@@ -21,6 +21,7 @@ type Keys = Vec<(&'static str, Value)>;
 pub struct Import {
     probes: Vec<Probe>,
     notes: Vec<String>,
+    lost_keys: BTreeSet<String>,
 }
 
 struct Probe {
@@ -34,6 +35,9 @@ impl Import {
     pub fn add(&mut self, file: &str, json: &str) -> Result<(), String> {
         let monitor = Monitor::parse(json)?;
         let notes = self.add_rules(&monitor);
+        if monitor.plugin == "custom" || monitor.reads_kernel_log() {
+            self.lost_keys.extend(monitor.lost_keys(json));
+        }
         self.notes.extend(notes.iter().map(|note| text::message(&format!("{file}: {note}"))));
         Ok(())
     }
@@ -78,10 +82,6 @@ impl Import {
                 notes.push(format!("`{condition}` is left out, since no permanent rule sets it"));
             }
         }
-        let lost = monitor.lost_keys();
-        if !lost.is_empty() && monitor.rules.iter().any(|rule| rule.r#type == "permanent") {
-            notes.push(format!("nodegate has no settings like these: {}", lost.join(", ")));
-        }
         notes
     }
 
@@ -106,6 +106,10 @@ impl Import {
         let has = |kind: &str| {
             self.probes.iter().flat_map(|probe| &probe.checks).any(|(_, keys)| keys[0].1.as_str() == Some(kind))
         };
+        if !self.lost_keys.is_empty() && !tables.is_empty() {
+            let keys = Vec::from_iter(self.lost_keys.iter().map(String::as_str)).join(", ");
+            self.notes.push(text::message(&format!("these settings have no counterpart, and are left out: {keys}")));
+        }
         if has("exec") {
             self.notes.push(
                 "the plugins run in the agent's own file system: mount them there, or set `on_host = true`".into(),

@@ -75,14 +75,13 @@ impl Monitor {
     }
 
     /// The keys that are not carried over, but for those that only name the monitor or say what is so anyway.
-    pub fn lost_keys(&self) -> Vec<&str> {
+    pub fn lost_keys(&self, json: &str) -> Vec<String> {
         let rules = self.rules.iter().filter(|rule| rule.r#type == "permanent").flat_map(|rule| &rule.others);
         let all = self.others.iter().chain(&self.settings.others).chain(rules);
         let lost = all.filter(|(key, value)| **value != false && !["source", "buffersize"].contains(&key.as_str()));
-        let mut keys: Vec<_> = lost.map(|(key, _)| key.as_str()).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        keys
+        let lowered = json.to_ascii_lowercase();
+        let as_written = |key: &str| json.get(lowered.find(&format!("\"{key}\""))? + 1..)?.get(..key.len());
+        lost.map(|(key, _)| as_written(key).unwrap_or(key).to_owned()).collect()
     }
 }
 

@@ -1,5 +1,13 @@
 //! The built binary's commands that need no cluster.
 
+mod compatibility;
 mod examples;
+mod export;
+mod import;
+mod presets;
+mod reference;
+mod samples;
+mod schema;
 mod support;
 mod usage;
+mod validate;

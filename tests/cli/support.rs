@@ -23,3 +23,36 @@ pub fn finish(command: &mut Command) -> Ran {
 pub fn run(args: &[&str]) -> Ran {
     finish(&mut nodegate(args))
 }
+
+/// A folder of files, in which commands run with its `config.toml`.
+pub struct Folder(tempfile::TempDir);
+
+impl Folder {
+    pub fn with(files: &[(&str, &str)]) -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        for (name, text) in files {
+            folder.write(name, text);
+        }
+        folder
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        let path = self.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, bytes).unwrap();
+    }
+
+    pub fn path(&self) -> &std::path::Path {
+        self.0.path()
+    }
+
+    pub fn nodegate(&self, args: &[&str]) -> Command {
+        let mut command = nodegate(args);
+        command.current_dir(self.path()).env("NODEGATE_CONFIG", "config.toml");
+        command
+    }
+
+    pub fn run(&self, args: &[&str]) -> Ran {
+        finish(&mut self.nodegate(args))
+    }
+}
