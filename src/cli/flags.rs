@@ -61,7 +61,7 @@ impl ConfigFlag {
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct ClusterFlags {
-    /// The cluster's address and credentials [default: KUBECONFIG, the pod's, your own, the kubelet's]
+    /// The cluster's address and credentials [default: KUBECONFIG, else the pod's, your own or the kubelet's]
     #[arg(long, env = "NODEGATE_KUBECONFIG", value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: its current one]
@@ -71,7 +71,7 @@ pub struct ClusterFlags {
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct NodeNameFlag {
-    /// This node's name [default: NODE_NAME, the client certificate's, the host name]
+    /// This node's name [default: NODE_NAME, else the client certificate's, else the host name]
     #[arg(long, env = NODE_NAME, value_name = "NAME", value_parser = node_name)]
     pub node_name: Option<String>,
 }
@@ -105,15 +105,15 @@ impl HostRootFlag {
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct ListenFlag {
-    /// The agent's HTTP address, or `false` for none [default: the configuration's, 127.0.0.1:20260]
+    /// The agent's HTTP address, or `false` for none [default: `listen` in the file, else 127.0.0.1:20260]
     #[arg(long, env = "NODEGATE_LISTEN", value_name = "ADDRESS")]
     pub listen: Option<Listen>,
 }
 
 #[derive(Clone, Debug, Default, Args)]
 pub struct TaintsFlag {
-    /// What the agent does with the gates' taints [default: the configuration's, off]
-    #[arg(long, env = "NODEGATE_TAINTS", value_name = "MODE")]
+    /// What the agent does with the gates' taints [default: `taints` in the file, else off]
+    #[arg(long, env = "NODEGATE_TAINTS", value_name = "off|dry-run|enforce", hide_possible_values = true)]
     pub taints: Option<Enforcement>,
 }
 

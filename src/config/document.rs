@@ -9,7 +9,7 @@ use super::report::{Report, Span};
 pub type Value<'i> = Spanned<DeValue<'i>>;
 
 /// The parser keeps every error, which for a large file that isn't TOML takes a lot of memory.
-const LARGEST_FILE_TO_RECOVER: usize = 128 << 10;
+const LARGEST_FILE_TO_RECOVER: usize = 64 << 10;
 
 /// The file's tree, unless its syntax is so broken that the tree would mislead. The spans of values with a
 /// syntax error are added to `broken`.
@@ -41,7 +41,7 @@ pub fn parse<'i>(file: &'i Text, broken: &mut Vec<Span>, report: &mut Report) ->
         let bare = bare_value(&text[line.clone()]);
         is_sound &= bare.is_some();
         let (span, message, help) = match bare {
-            Some(value) if !error.message().starts_with("duplicate") => {
+            Some(value) if text[line.start..before.len()].contains('=') => {
                 let start = line.start + text[line.clone()].rfind(value).unwrap_or_default();
                 let help = "text and durations stand in quotes, as in \"10s\"; true, false and numbers don't";
                 (start..start + value.len(), "this value needs quotes", help)

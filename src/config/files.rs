@@ -28,7 +28,7 @@ pub(super) struct Text {
 
 impl Text {
     pub fn is_yaml(&self) -> bool {
-        self.path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml")
+        has_extension(&self.path, &["yaml", "yml"])
     }
 }
 
@@ -123,10 +123,14 @@ pub(super) fn drop_ins(folder: &Path) -> io::Result<Vec<PathBuf>> {
     };
     paths.retain(|path| {
         path.file_name().is_some_and(|name| !name.as_bytes().starts_with(b"."))
-            && path.extension().is_some_and(|extension| ["toml", "yaml", "yml"].iter().any(|known| extension == *known))
+            && has_extension(path, &["toml", "yaml", "yml"])
     });
     paths.sort();
     Ok(paths)
+}
+
+fn has_extension(path: &Path, known: &[&str]) -> bool {
+    path.extension().is_some_and(|extension| known.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
 fn read_text(path: &Path) -> Result<String, Mistake> {

@@ -29,7 +29,7 @@ pub struct AgentKeys {
     /// The IP address and port for `/healthz`, `/readyz`, `/metrics` and `/status`. `false` turns them off.
     #[schemars(extend("default" = "127.0.0.1:20260"))]
     pub listen: Option<Listen>,
-    /// `unknown` sets the conditions to Unknown on SIGTERM.
+    /// Whether SIGTERM leaves the conditions as they are or sets them to Unknown.
     #[schemars(extend("default" = "keep"))]
     pub on_exit: Option<OnExit>,
     /// Writes a minute, with a burst of as many. Heartbeats and the first write that withdraws good news don't wait for it.

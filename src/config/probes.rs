@@ -192,7 +192,11 @@ impl Reader<'_> {
                 let misspelt =
                     rest.keys.keys().find_map(|key| Some((key, nearest(key.get_ref(), ["kind", "preset"])?)));
                 let message = format!("{} has neither `kind` nor `preset`", common.title);
+                let only_tables = common.keys.is_empty() && rest.keys.values().any(|value| value.get_ref().is_table());
                 match misspelt {
+                    None if only_tables => {
+                        self.report.error(span, message, "a name with a dot needs quotes: [probe.\"a.b\"]")
+                    }
                     Some((key, meant)) => self.report.error(key.span(), message, format!("did you mean `{meant}`?")),
                     None => self.report.error(
                         span,

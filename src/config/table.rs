@@ -122,7 +122,12 @@ impl<'i> Table<'i> {
         } else if let Some(missing) = message.strip_prefix("missing field ") {
             report.error(span, format!("`{name}` lacks {missing}"), "add it");
         } else if let Some((found, expected)) = mismatch(message) {
-            let (expected, help) = expectation(found, expected);
+            let (expected, help) = match expectation(found, expected) {
+                (list, IN_BRACKETS) if name == "command" => {
+                    (list, "there is no shell: write [\"program\", \"argument\"]")
+                }
+                general => general,
+            };
             let whole = if span == value.span() { "" } else { "this part of " };
             report.error(span, format!("{whole}`{name}` must be {expected}"), help);
         } else {

@@ -3,16 +3,21 @@
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{Location, MessageFormatter, Spanned, UserMessageFormatter};
+use serde_saphyr::{Location, MessageFormatter, Options, Spanned, UserMessageFormatter};
 use toml::de::DeValue;
 
 use super::document::Value;
 use super::files::Text;
 use super::report::{Report, Span};
 
+/// Aliases of aliases let a few lines stand for more than the agent has memory for.
+const MOST_ALIASED_EVENTS: usize = 20_000;
+
 /// The documents that aren't empty. Every scalar is text, as it was written: `1.10` is a fine value for a label.
 pub fn documents(file: &Text, report: &mut Report) -> Vec<Value<'static>> {
-    match serde_saphyr::from_multiple::<Spanned<Node<true>>>(&file.text) {
+    let mut options = Options::default();
+    options.alias_limits.max_total_replayed_events = MOST_ALIASED_EVENTS;
+    match serde_saphyr::from_multiple_with_options::<Spanned<Node<true>>>(&file.text, options) {
         Ok(documents) => documents.into_iter().filter_map(|node| convert(located(node), false, file)).collect(),
         Err(error) => {
             let span = error.location().map_or(file.start..file.start, |at| span_of(at, file));

@@ -31,18 +31,20 @@ fn embedded_blocks(yaml: &str) -> Vec<String> {
     blocks.filter(|block| block.lines().any(is_table)).collect()
 }
 
-/// A block is whole, or it is a drop-in to the whole one before it, or it only sets up the agent.
+/// A block is whole, or a drop-in to the whole one before it or to the packages' configuration.
 fn check_blocks(file: &Path, blocks: &[String]) -> Vec<String> {
-    const SOME_PROBE: &str = "probe.sample = { kind = 'file', path = '/sample' }";
+    const PACKAGED: &str = include_str!("../../packaging/config.toml");
     let parse = |texts: &[&str]| {
         let name = |at: usize| format!("{} (block {at}).toml", file.display());
         Files::from_texts(texts.iter().enumerate().map(|(at, text)| (name(at), *text))).parse(&Overrides::default())
     };
-    let (mut whole, mut errors) = (SOME_PROBE, Vec::new());
+    let (mut whole, mut errors) = (PACKAGED, Vec::new());
     for block in blocks {
         match parse(&[block]) {
             Ok(_) => whole = block,
-            Err(error) if parse(&[whole, block]).is_err() => errors.push(error.to_string()),
+            Err(error) if [whole, PACKAGED].iter().all(|base| parse(&[base, block]).is_err()) => {
+                errors.push(error.to_string())
+            }
             Err(_) => {}
         }
     }

@@ -86,7 +86,7 @@ async fn a_config_map_swap_counts_only_with_new_content() {
 async fn conf_d_may_appear_change_and_go() {
     let mut watched = Watched::plain().await;
     fs::create_dir(watched.path("conf.d")).unwrap();
-    for (file, name) in [("2.toml", "c"), ("10.toml", "b"), (".hidden.toml", "x"), ("3.toml.bak", "y")] {
+    for (file, name) in [("2.toml", "c"), ("10.TOML", "b"), (".hidden.toml", "x"), ("3.toml.bak", "y")] {
         fs::write(watched.path("conf.d").join(file), named(name)).unwrap();
     }
     assert_eq!(watched.next().await, "a b c");

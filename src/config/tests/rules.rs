@@ -106,6 +106,13 @@ fn a_rule_and_a_gate_share_neither_name_nor_taint() {
 
 #[test]
 fn a_file_with_no_rule_draws_a_warning() {
-    let loaded = layered(&[("config.toml", A), ("a.yml", "kind: ConfigMap")]).unwrap();
-    assert!(loaded.warnings[0].starts_with("a.yml:1: this file holds no NodeReadinessRule"));
+    let loaded = layered(&[("config.toml", A), ("a.YML", "kind: ConfigMap")]).unwrap();
+    assert!(loaded.warnings[0].starts_with("a.YML:1: this file holds no NodeReadinessRule"));
+}
+
+#[test]
+fn aliases_cannot_blow_a_small_file_up() {
+    let level = |n: usize| format!("a{}: &a{} [*a{n}, *a{n}, *a{n}, *a{n}]\n", n + 1, n + 1);
+    let yaml = format!("kind: ConfigMap\na0: &a0 [x, x]\n{}", (0..7).map(level).collect::<String>());
+    assert!(layered(&[("config.toml", A), ("a.yaml", &yaml)]).unwrap_err().summary().contains("alias"));
 }
