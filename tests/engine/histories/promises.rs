@@ -10,7 +10,7 @@ use nodegate::config::{
 };
 use nodegate::engine::Write;
 use nodegate::node::{ConditionStatus, Node};
-use nodegate::state;
+use nodegate::state::{self, Stored};
 
 use super::configs::{FOREIGN, GATES, PROBES};
 use crate::world::{World, has_taint, seconds};
@@ -238,10 +238,11 @@ pub fn is_settled(world: &World, witness: &Witness, healthy: &[bool]) -> Result<
         let right = present && (is_good(probe, node) == works || (works && may_wait));
         ensure(right, || format!("settles: {name} works: {works}, but shows {:?}", world.shown(name)))?;
     }
+    let Stored::Valid(stored) = state::read(node, "default") else { return Err("settles: there is no record".into()) };
     for name in GATES {
         let tainted = has_taint(node, name);
         let Some(gate) = config.gates.iter().find(|gate| gate.name == name && is_enforced(config, gate, node)) else {
-            let owned = world.state().owns.taints.iter().any(|taint| taint.contains(&format!("/{name}:")));
+            let owned = stored.owns.taints.iter().any(|taint| taint.contains(&format!("/{name}:")));
             ensure(!owned, || format!("settles: the taint of {name} is still owned"))?;
             continue;
         };
@@ -255,7 +256,7 @@ pub fn is_settled(world: &World, witness: &Witness, healthy: &[bool]) -> Result<
                 format!("never early: {name} is open with no evidence")
             })?;
         }
-        let record = world.state().gates.remove(name);
+        let record = stored.gates.get(name);
         let agrees =
             record.is_some_and(|record| record.state.is_open() != tainted && (!tainted || !record.awaits.is_empty()));
         ensure(agrees, || format!("settles: the record of {name} doesn't explain its taint"))?;
