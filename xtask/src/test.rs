@@ -25,10 +25,6 @@ pub async fn run(Args { args }: Args) -> Result<()> {
     };
     let runner: &[&str] = if nextest { &["nextest", "run"] } else { &["test"] };
 
-    let mut build = tests(runner, &["--no-run"]);
-    build.args(&args);
-    ensure!(succeeds(build)?, "the tests can't be built");
-
     // Now, so that no test's time goes on a download.
     for name in ["kube-scheduler", "kube-controller-manager", "kubectl"] {
         nodegate_rig::program(name)?;
@@ -37,7 +33,8 @@ pub async fn run(Args { args }: Args) -> Result<()> {
     let plane = ControlPlane::start_for_sharing().await?;
     let skips = plane.folder().join("skips");
 
-    let mut runs = vec![tests(runner, &["--no-fail-fast"])];
+    let user_chose = args.iter().any(|arg| arg.ends_with("fail-fast") || arg.starts_with("--max-fail"));
+    let mut runs = vec![tests(runner, if user_chose { &[] } else { &["--no-fail-fast"] })];
     runs[0].args(&args);
     if nextest && args.is_empty() {
         runs.push(tests(&["test"], &["--doc"]));
@@ -45,7 +42,7 @@ pub async fn run(Args { args }: Args) -> Result<()> {
     let mut passed = true;
     for mut command in runs {
         command.env(SHARED_VARIABLE, plane.folder()).env(nodegate_skip::LOG_VARIABLE, &skips);
-        passed &= succeeds(command)?;
+        passed = passed && succeeds(command)?;
     }
 
     if let Ok(skipped) = fs::read_to_string(&skips) {
