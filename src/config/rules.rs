@@ -14,7 +14,7 @@ use super::gates::{Draft, LONGEST_NAME};
 use super::keys::Status;
 use super::load::check_name;
 use super::report::{Report, nearest};
-use super::table::Table;
+use super::table::{Table, split_advice};
 use super::{ConditionRequirement, GateConfig, Mode, OnTimeout, Policy, Requirement, yaml};
 use crate::node::{ConditionStatus, Effect, Taint};
 
@@ -223,7 +223,7 @@ fn rule(mut table: Table, report: &mut Report) -> Option<Draft> {
 
 fn check(result: Result<(), String>, culprit: &Spanned<String>, report: &mut Report) {
     if let Err(error) = result {
-        let (message, help) = error.rsplit_once(": ").unwrap_or((&error, ""));
+        let (message, help) = split_advice(&error);
         report.error(culprit.span(), message, help);
     }
 }

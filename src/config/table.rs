@@ -132,12 +132,8 @@ impl<'i> Table<'i> {
             report.error(span, format!("{whole}`{name}` must be {expected}"), help);
         } else {
             let message = without_secrets(message, name, value);
-            // A value's own error reads "what is wrong: what to do".
-            let after_quote = message.strip_prefix('"').and_then(|rest| rest.find("\" ")).unwrap_or(0);
-            match message[after_quote..].find(": ").map(|at| message.split_at(after_quote + at)) {
-                Some((wrong, help)) => report.error(span, wrong, &help[2..]),
-                None => report.error(span, message, ""),
-            }
+            let (wrong, help) = split_advice(&message);
+            report.error(span, wrong, help);
         }
     }
 
@@ -165,6 +161,13 @@ impl<'i> Table<'i> {
 }
 
 const IN_BRACKETS: &str = "put it in brackets, as in [\"a\"] or [\"a\", \"b\"]";
+
+/// A value's own error reads "what is wrong: what to do", and may begin with the value in quotes.
+pub fn split_advice(message: &str) -> (&str, &str) {
+    let after_quote = message.find("\" ").filter(|_| message.starts_with('"')).unwrap_or(0);
+    let colon = message.match_indices(": ").find(|(at, _)| *at >= after_quote);
+    colon.map_or((message, ""), |(at, colon)| (&message[..at], &message[at + colon.len()..]))
+}
 
 pub fn sort_of(value: &DeValue) -> &'static str {
     match value {

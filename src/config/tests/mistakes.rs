@@ -175,3 +175,43 @@ fn a_flood_of_mistakes_is_cut_short() {
     let error = parse_str(&(0..5000).fold(A.to_owned(), |text, n| text + &format!("key{n} = 1\n"))).unwrap_err();
     assert!(error.to_string().ends_with("These are the first 100 errors in the configuration."));
 }
+
+#[test]
+fn any_value_of_any_key_is_read_or_refused_cleanly() {
+    const VALUES: [&str; 14] = [
+        "''",
+        "'é'",
+        "'/é: \" é'",
+        "'http://é:é@é/é?é'",
+        "\"\\u001b[2J\\u0000\"",
+        "-1",
+        "9223372036854775807",
+        "nan",
+        "true",
+        "2020-01-01",
+        "[]",
+        "['é', 1, {}]",
+        "{}",
+        "{ 'é' = 'é' }",
+    ];
+    let schema = schema::whole();
+    let mut tables = vec![
+        (&schema["properties"]["agent"], format!("{A}[agent]\n")),
+        (&schema["definitions"]["probe"], "[probe.a]\n".into()),
+        (&schema["definitions"]["gate"], "[gate.g]\n".into()),
+        (&schema["definitions"]["requirement"], "[[gate.g.require]]\n".into()),
+    ];
+    let kind = |name| (&schema["definitions"][format!("kind-{name}")], format!("[probe.a]\nkind = '{name}'\n"));
+    tables.extend(probes::kind_names().into_iter().map(kind));
+    for (table, start) in tables {
+        for (key, value) in table["properties"].as_object().unwrap().keys().flat_map(|key| VALUES.map(|it| (key, it))) {
+            if let Err(error) = parse_str(&format!("{start}{key} = {value}")) {
+                let shown = error.to_string();
+                assert!(
+                    shown.contains("config.toml:") && !shown.contains(['\x1b', '\0']),
+                    "{key} = {value}: {shown:?}"
+                );
+            }
+        }
+    }
+}

@@ -114,5 +114,6 @@ fn a_file_with_no_rule_draws_a_warning() {
 fn aliases_cannot_blow_a_small_file_up() {
     let level = |n: usize| format!("a{}: &a{} [*a{n}, *a{n}, *a{n}, *a{n}]\n", n + 1, n + 1);
     let yaml = format!("kind: ConfigMap\na0: &a0 [x, x]\n{}", (0..7).map(level).collect::<String>());
-    assert!(layered(&[("config.toml", A), ("a.yaml", &yaml)]).unwrap_err().summary().contains("alias"));
+    let error = layered(&[("config.toml", A), ("a.yaml", &yaml)]).unwrap_err();
+    assert!(error.summary().contains("too large"), "{error}");
 }
