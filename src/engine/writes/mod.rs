@@ -159,6 +159,10 @@ impl Writes {
             WriteOutcome::Refused { .. } => {}
             WriteOutcome::Unanswered { message, retry_after } => {
                 self.last_failure = Some(message.clone());
+                // Good news may still land after it has stopped being true. The next report breaks its guard.
+                if flight.lanes.iter().any(|lane| matches!(lane, Lane::Open(_) | Lane::Report(Scope::Everything))) {
+                    self.last_report = None;
+                }
                 let pause = retry_after.unwrap_or_default().min(LONGEST_PAUSE);
                 self.paused_until = uptime + pause + pause.min(Duration::from_secs(4)).mul_f64(self.random.f64() / 2.0);
             }
