@@ -37,8 +37,7 @@ pub struct AgentFlags {
 
 impl AgentFlags {
     pub fn access(&self, role: Role) -> Result<Access, BadUsage> {
-        let ClusterFlags { kubeconfig, context } = self.cluster.clone();
-        Ok(Access { kubeconfig, context, host: self.host.open()?, role, impersonate_node: false })
+        self.cluster.access(&self.host, role)
     }
 
     pub fn overrides(&self) -> Overrides {
@@ -67,6 +66,13 @@ pub struct ClusterFlags {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, env = "NODEGATE_CONTEXT", value_name = "NAME")]
     pub context: Option<String>,
+}
+
+impl ClusterFlags {
+    pub fn access(&self, host: &HostRootFlag, role: Role) -> Result<Access, BadUsage> {
+        let Self { kubeconfig, context } = self.clone();
+        Ok(Access { kubeconfig, context, host: host.open()?, role, impersonate_node: false })
+    }
 }
 
 #[derive(Clone, Debug, Default, Args)]

@@ -1,6 +1,7 @@
 //! The command line. Each command is one file with its `Args` and its `run`.
 
 mod check;
+mod clean;
 mod completions;
 mod export;
 pub mod flags;
@@ -8,10 +9,12 @@ mod import;
 mod man;
 pub mod output;
 mod presets;
+mod reset;
 mod retract;
 mod run;
 mod schema;
 mod validate;
+mod validate_cluster;
 
 use std::process::ExitCode;
 
@@ -35,6 +38,8 @@ enum Command {
     Run(run::Args),
     Check(check::Args),
     Validate(validate::Args),
+    Reset(reset::Args),
+    Clean(clean::Args),
     Retract(retract::Args),
     Export(export::Args),
     Import(import::Args),
@@ -50,6 +55,8 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Check(args) => check::run(args),
             Self::Validate(args) => validate::run(args),
+            Self::Reset(args) => reset::run(args),
+            Self::Clean(args) => clean::run(args),
             Self::Retract(args) => retract::run(args),
             Self::Export(args) => export::run(args),
             Self::Import(args) => import::run(args),

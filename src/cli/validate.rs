@@ -3,18 +3,21 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::flags::AgentFlags;
-use super::{BAD_USAGE, output};
+use super::{BAD_USAGE, answer, block_on, output, validate_cluster};
 use crate::config::{self, Config};
 
 /// Check the configuration
 #[derive(Debug, clap::Args)]
 pub struct Args {
+    /// Also check this identity's permissions, other writers and tolerations in the cluster, changing nothing
+    #[arg(long)]
+    cluster: bool,
     #[command(flatten)]
     flags: AgentFlags,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Args { flags } = &args;
+    let Args { flags, cluster } = &args;
     let loaded = match config::load(flags.config.path(), &flags.overrides()) {
         Err(error) if flags.output.is_json() => {
             output::json(&json!({ "valid": false, "errors": error.mistakes(), "warnings": [] }))?;
@@ -25,11 +28,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Config { probes, gates, hash, .. } = &loaded.config;
     let probes: Vec<_> = probes.iter().filter(|probe| !probe.inline).map(|probe| &probe.name).collect();
     let gates: Vec<_> = gates.iter().map(|gate| &gate.name).collect();
-    if flags.output.is_json() {
-        let warnings = &loaded.warnings;
-        output::json(
-            &json!({ "valid": true, "errors": [], "warnings": warnings, "probes": probes, "gates": gates, "hash": hash }),
-        )?;
+    let check_cluster = || cluster.then(|| block_on(validate_cluster::check(flags, &loaded.config))).transpose();
+    let report = if flags.output.is_json() {
+        let (warnings, report) = (&loaded.warnings, check_cluster()?);
+        let mut all = json!({ "valid": true, "errors": [], "warnings": warnings, "probes": probes, "gates": gates, "hash": hash });
+        if let Some(report) = &report {
+            all["cluster"] = json!(report);
+        }
+        output::json(&all)?;
+        report
     } else {
         loaded.warnings.iter().for_each(output::warning);
         let path = output::harmless(&flags.config.path().to_string_lossy());
@@ -38,8 +45,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             count(probes.len(), "probe"),
             count(gates.len(), "gate")
         ))?;
-    }
-    Ok(ExitCode::SUCCESS)
+        let report = check_cluster()?;
+        report.iter().try_for_each(validate_cluster::Report::print)?;
+        report
+    };
+    Ok(answer(report.is_none_or(|report| report.ok)))
 }
 
 fn count(count: usize, thing: &str) -> String {

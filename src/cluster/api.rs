@@ -183,7 +183,7 @@ impl Api {
     pub(super) async fn call(&self, call: &Call<'_>) -> Result<Incoming, Error> {
         let session = self.session();
         let error = match Box::pin(self.send(&session, call)).await {
-            Err(error) if matches!(error.kind, ErrorKind::Unauthorized | ErrorKind::Unreachable) => error,
+            Err(error) if error.kind == ErrorKind::Unauthorized || error.is_unreachable() => error,
             other => return other,
         };
         let rejected = error.kind == ErrorKind::Unauthorized;
@@ -260,6 +260,11 @@ fn date(headers: &HeaderMap) -> Option<Timestamp> {
 
 pub fn node_path(name: &str) -> String {
     format!("{NODES}/{}", escaped(name))
+}
+
+/// The part of a collection that has this name, for a list or a watch.
+pub fn by_name(collection: &str, name: &str) -> String {
+    with_query(collection, &[("fieldSelector", &format!("metadata.name={name}"))])
 }
 
 /// Adds parameters to a path, which may have some already. Those with an empty value are left out.

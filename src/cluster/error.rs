@@ -26,6 +26,8 @@ pub enum ErrorKind {
     BadCredentials,
     /// No connection, or no answer.
     Unreachable,
+    /// The server's certificate can't be verified.
+    Untrusted,
     Unauthorized,
     Forbidden,
     /// No such object, or no such kind of object.
@@ -123,7 +125,7 @@ impl Error {
     }
 
     pub fn is_unreachable(&self) -> bool {
-        self.kind == ErrorKind::Unreachable
+        matches!(self.kind, ErrorKind::Unreachable | ErrorKind::Untrusted)
     }
 
     /// Whether the NodeRestriction admission plugin kept a kubelet's credentials from changing taints.

@@ -193,6 +193,11 @@ impl Transport {
     async fn dial(&self) -> Result<Stream, Error> {
         let dials: Vec<_> = (0..DIALS).map(|number| self.dial_once(REDIAL_AFTER * number)).collect();
         match timeout(REDIAL_AFTER * DIALS, select_all(dials)).await {
+            // rustls' error is wrapped so that only its text can be had.
+            Ok((Err(why), ..)) if why.starts_with("invalid peer certificate") => {
+                let hint = "check the credentials' certificate authority, the server's name and this machine's clock";
+                Err(Error { kind: ErrorKind::Untrusted, ..self.unreachable(format_args!("{why}: {hint}")) })
+            }
             Ok((dialled, ..)) => dialled.map_err(|why| self.unreachable(why)),
             Err(_) => Err(self.unreachable("the connection timed out")),
         }

@@ -1,10 +1,16 @@
 //! A [`Write`] as one patch that can't lose another writer's change.
 
-use serde_json::{Value, json};
+use std::time::Duration;
 
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::backoff::Backoff;
 use super::{Api, Error, ErrorKind, Patch, node_path, wire, with_query};
 use crate::engine::{Change, Guard, Write, WriteOutcome};
 use crate::node::Taint;
+
+const ATTEMPTS: u32 = 12;
 
 impl Api {
     /// Returns the Node as the write left it, or with `dry_run` would.
@@ -31,6 +37,19 @@ impl Api {
         let path = if matches!(write.change, Change::Taints(_)) { node } else { node + "/status" };
         self.patch(&with_query(&path, &[("dryRun", if dry_run { "All" } else { "" })]), kind, &patch).await
     }
+}
+
+/// Runs a command's read-then-write again, after a pause, while it loses races or the server is busy.
+pub async fn insist<T>(mut attempt: impl AsyncFnMut() -> Result<T, Error>) -> Result<T, Error> {
+    let mut backoff = Backoff::default();
+    for _ in 1..ATTEMPTS {
+        match attempt().await {
+            Err(error) if error.kind == ErrorKind::Conflict => sleep(Duration::from_millis(fastrand::u64(..50))).await,
+            Err(error) if error.kind == ErrorKind::Unavailable => sleep(backoff.after(&error)).await,
+            done => return done,
+        }
+    }
+    attempt().await
 }
 
 impl From<Error> for WriteOutcome {

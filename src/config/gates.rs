@@ -17,7 +17,7 @@ pub const TAINT_PREFIX: &str = "readiness.k8s.io/";
 /// A NodeReadinessRule's name may be this long.
 pub const LONGEST_NAME: usize = 253;
 /// Their controllers would fight the agent, or miss their cue.
-const KUBERNETES_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
+pub const KUBERNETES_TAINTS: [&str; 2] = ["node.kubernetes.io/", "node.cloudprovider.kubernetes.io/"];
 /// Twice the period at which most writers refresh a heartbeat.
 const SAFE_HEARTBEAT_AGE: Duration = Duration::from_secs(600);
 

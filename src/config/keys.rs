@@ -249,7 +249,7 @@ impl<'de> Deserialize<'de> for Listen {
 pub struct Published(pub Option<String>);
 
 /// Kubernetes acts on these, and its own components would write them back.
-const KUBERNETES_CONDITIONS: [&str; 5] =
+pub const KUBERNETES_CONDITIONS: [&str; 5] =
     ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];
 
 impl<'de> Deserialize<'de> for Published {

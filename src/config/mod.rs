@@ -32,6 +32,8 @@ use std::path::Path;
 
 pub use error::{ConfigError, Mistake};
 pub use files::{Files, decode};
+pub use gates::KUBERNETES_TAINTS;
+pub use keys::KUBERNETES_CONDITIONS;
 pub use listen::Listen;
 pub use model::*;
 pub use reload::Reloader;

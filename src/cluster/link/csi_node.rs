@@ -11,7 +11,7 @@ use super::node::Known;
 use super::{Shared, Target, until};
 use crate::cluster::api::escaped;
 use crate::cluster::backoff::Backoff;
-use crate::cluster::{Error, Follower, Update, wire, with_query};
+use crate::cluster::{Error, Follower, Update, by_name, wire};
 
 pub const CSI_NODES: &str = "/apis/storage.k8s.io/v1/csinodes";
 /// The pause between reads grows from the first to the longest while a probe goes on doubting.
@@ -37,8 +37,7 @@ pub async fn follow(shared: Arc<Shared>) {
 
 /// Ends when it is forbidden.
 async fn watch(shared: &Shared, Target { api, name }: &Target, fault: &mut Fault) {
-    let path = with_query(CSI_NODES, &[("fieldSelector", &format!("metadata.name={name}"))]);
-    let mut follower = Follower::<wire::CsiNode>::new(api, path);
+    let mut follower = Follower::<wire::CsiNode>::new(api, by_name(CSI_NODES, name));
     let feed = &shared.view.csi_node;
     // Where only the watch is forbidden, each list must not lift the denial.
     let mut held = None;

@@ -6,7 +6,7 @@ use nodegate_probes::cluster::Seen;
 
 use super::fault::Fault;
 use super::{DEADLINE, Shared, Target};
-use crate::cluster::{Follower, Listing, NODES, Update, wire, with_query};
+use crate::cluster::{Follower, Listing, NODES, Update, by_name, wire};
 use crate::engine::Input;
 
 /// The kubelet changes it just before it changes the CSINode.
@@ -30,10 +30,6 @@ impl Known {
             _ => self.version != version,
         }
     }
-}
-
-pub fn path(name: &str) -> String {
-    with_query(NODES, &[("fieldSelector", &format!("metadata.name={name}"))])
 }
 
 impl Shared {
@@ -69,7 +65,7 @@ impl Shared {
 
 pub async fn follow(shared: Arc<Shared>) {
     let Target { api, name } = shared.target().await;
-    let mut follower = Follower::<wire::Node>::new(&api.with_patience(DEADLINE), path(&name));
+    let mut follower = Follower::<wire::Node>::new(&api.with_patience(DEADLINE), by_name(NODES, &name));
     let mut fault = Fault::default();
     let (mut watching, mut missing, mut count) = (false, false, 0);
     loop {

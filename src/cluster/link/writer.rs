@@ -7,8 +7,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use super::fault::Fault;
-use super::{DEADLINE, Shared, Target, node, until};
-use crate::cluster::{Error, ErrorKind};
+use super::{DEADLINE, Shared, Target, until};
+use crate::cluster::{Error, ErrorKind, NODES, by_name};
 use crate::engine::{Guard, Input, Write, WriteOutcome};
 
 /// How long the watch has to bring the version that a write lost to.
@@ -61,7 +61,7 @@ async fn catch_up(shared: &Shared, mut outdated: watch::Receiver<String>) {
         }
         let Target { api, name } = shared.target().await;
         let count = shared.known.borrow().count;
-        match Box::pin(api.with_patience(DEADLINE).list(&node::path(&name))).await {
+        match Box::pin(api.with_patience(DEADLINE).list(&by_name(NODES, &name))).await {
             Ok(listing) => shared.offer_list(listing, count),
             // The watch then lists, with backoff, until it succeeds.
             Err(_) => api.session().transport.hang_up(),

@@ -1,0 +1,190 @@
+mod plan;
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::json;
+
+use self::plan::{Plan, Scope};
+use super::flags::{self, ClusterFlags, HostRootFlag, OutputFlag};
+use super::{answer, block_on, output};
+use crate::cluster::{Api, Error, NODES, Role, insist, node_path, wire};
+use crate::config::KUBERNETES_TAINTS;
+use crate::engine::{Change, Guard, Write};
+use crate::node::Node;
+
+/// How many Nodes are worked on at a time.
+const AT_ONCE: usize = 8;
+
+/// Remove the conditions, taints and annotations that nodegate owns. Stop its agents first
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The nodes to clean
+    #[arg(value_name = "NODE", value_parser = flags::node_name, required_unless_present = "all")]
+    nodes: Vec<String>,
+    /// Clean every node
+    #[arg(long, conflicts_with = "nodes")]
+    all: bool,
+    /// Also remove the taints with this key, which no agent may have got to own
+    #[arg(long, value_name = "KEY", value_parser = taint_key)]
+    taint: Vec<String>,
+    /// Only what the agent of this name owns [default: every agent's]
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Also remove a condition that a NodeReadinessRule needs, though its controller then taints the node
+    #[arg(long)]
+    force: bool,
+    /// Say what would be removed, and have the API server check it, but change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    #[command(flatten)]
+    host: HostRootFlag,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+fn taint_key(key: &str) -> Result<String, String> {
+    nodegate_probes::selector::check_key(key).map_err(|why| format!("{why}; give the key without value or effect"))?;
+    if KUBERNETES_TAINTS.iter().any(|prefix| key.starts_with(prefix)) {
+        return Err("that taint is Kubernetes' own, and never nodegate's".into());
+    }
+    Ok(key.into())
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Report {
+    node: String,
+    /// What was removed, and kept.
+    #[serde(flatten)]
+    done: Plan,
+    error: Option<String>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let access = args.cluster.access(&args.host, Role::User)?;
+    block_on(async {
+        let api = Api::connect(&access).await?;
+        let rules = match args.force {
+            true => Vec::new(),
+            false => match insist(async || api.readiness_rules().await).await {
+                Err(error) if error.is_forbidden() => Err(error)
+                    .context("can't tell which conditions NodeReadinessRules need (--force removes them regardless)")?,
+                rules => rules?,
+            },
+        };
+        let scope = Scope { agent: args.agent.as_deref(), taint_keys: &args.taint, rules: &rules };
+        let mut nodes: Vec<(String, Option<Node>)> = args.nodes.iter().map(|name| (name.clone(), None)).collect();
+        if args.all {
+            let all = insist(async || api.list::<wire::Node>(NODES).await).await?.items;
+            nodes.extend(all.into_iter().map(|node| (node.metadata.name.clone(), Some(node.into()))));
+        }
+        nodes.sort_by(|a, b| a.0.cmp(&b.0));
+        nodes.dedup_by(|a, b| a.0 == b.0);
+
+        let mut cleaned =
+            stream::iter(nodes).map(|(name, node)| clean(&api, name, node, &scope, &args)).buffered(AT_ONCE);
+        let mut reports = Vec::new();
+        while let Some(report) = cleaned.next().await {
+            if !args.output.is_json() {
+                print(&report, &args)?;
+            }
+            reports.push(report);
+        }
+        conclude(&reports, &args)
+    })
+}
+
+async fn clean(api: &Api, name: String, mut listed: Option<Node>, scope: &Scope<'_>, args: &Args) -> Report {
+    let mut done = Plan::default();
+    let attempt = async || {
+        let node = match listed.take() {
+            Some(node) => node,
+            None => api.get::<wire::Node>(&node_path(&name)).await?.into(),
+        };
+        carry_out(api, &node, Plan::new(&node, scope, api.now()), args.dry_run, &mut done).await
+    };
+    let error = match insist(attempt).await {
+        Ok(()) => None,
+        Err(error) if error.is_not_found() && args.all => None,
+        Err(error) if error.is_not_found() => Some("there is no such Node".into()),
+        Err(error) if error.is_node_restriction() => {
+            Some("NodeRestriction keeps a kubelet's credentials from changing taints: pass another --kubeconfig".into())
+        }
+        Err(error) => Some(error.message),
+    };
+    Report { node: name, done, error }
+}
+
+/// The annotation goes last, so that a run that is cut short can be repeated.
+async fn carry_out(api: &Api, node: &Node, mut plan: Plan, dry_run: bool, done: &mut Plan) -> Result<(), Error> {
+    let write = |version: &str, change, annotations| Write {
+        uid: node.uid.clone(),
+        guard: Guard::Version(version.into()),
+        change,
+        annotations,
+    };
+    let mut version = node.resource_version.clone();
+    if !plan.taints.is_empty() {
+        let left = node.taints.iter().filter(|taint| !plan.taints.contains(&taint.to_string())).cloned().collect();
+        let after = api.write(&node.name, &write(&version, Change::Taints(left), Vec::new()), dry_run).await?;
+        version = after.metadata.resource_version;
+        done.taints.append(&mut plan.taints);
+    }
+    if !plan.conditions.is_empty() || !plan.annotation_changes.is_empty() {
+        let change = Change::Conditions { set: Vec::new(), remove: plan.conditions.iter().cloned().collect() };
+        api.write(&node.name, &write(&version, change, plan.annotation_changes.clone()), dry_run).await?;
+    }
+    *done = Plan { taints: std::mem::take(&mut done.taints), ..plan };
+    Ok(())
+}
+
+fn print(Report { node, done, error }: &Report, args: &Args) -> anyhow::Result<()> {
+    let (removed, kept) = if args.dry_run { ("would remove", "would keep") } else { ("removed", "kept") };
+    let say = |text: String| output::line(nodegate_probes::text::message(&format!("{node}: {text}")));
+    for (what, names) in [("taint", &done.taints), ("condition", &done.conditions), ("annotation", &done.annotations)] {
+        names.iter().try_for_each(|name| say(format!("{removed} {what} {name}")))?;
+    }
+    for plan::Kept { condition, rule } in &done.kept {
+        say(format!("{kept} condition {condition}, which NodeReadinessRule {rule} needs"))?;
+    }
+    done.warnings.iter().for_each(|warning| output::warning(format_args!("{node}: {warning}")));
+    match error {
+        Some(error) => output::error(format_args!("{node}: {error}")),
+        None if !args.all && !done.removes_anything() && done.kept.is_empty() => say("nothing to remove".into())?,
+        None => {}
+    }
+    Ok(())
+}
+
+fn conclude(reports: &[Report], args: &Args) -> anyhow::Result<ExitCode> {
+    let count = |chosen: fn(&Report) -> bool| reports.iter().filter(|report| chosen(report)).count();
+    let failed = count(|report| report.error.is_some());
+    if args.output.is_json() {
+        output::json(&json!({"dry_run": args.dry_run, "nodes": reports}))?;
+        return Ok(answer(failed == 0));
+    }
+    if args.all {
+        let cleaned = count(|report| report.error.is_none() && report.done.removes_anything());
+        let verb = if args.dry_run { "would clean" } else { "cleaned" };
+        let failures = if failed > 0 { format!(", and failed on {failed}") } else { String::new() };
+        output::line(format_args!("{verb} {cleaned} of {} nodes{failures}", reports.len()))?;
+    }
+    if count(|report| !report.done.kept.is_empty()) > 0 {
+        output::warning(
+            "without its condition, a NodeReadinessRule taints the node: delete the rule and clean again, or pass --force",
+        );
+    }
+    let alive: Vec<_> = reports.iter().filter(|report| !report.done.live_agents.is_empty()).collect();
+    if let Some(first) = alive.first() {
+        let more = if alive.len() > 1 { format!(" and {} more", alive.len() - 1) } else { String::new() };
+        output::warning(format_args!(
+            "the agent's heartbeat on {}{more} is recent: if it still runs, it puts everything back, so stop it first",
+            first.node
+        ));
+    }
+    Ok(answer(failed == 0))
+}

@@ -1,0 +1,108 @@
+//! What to remove from one Node.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::cluster::Rule;
+use crate::config::{KUBERNETES_CONDITIONS, KUBERNETES_TAINTS};
+use crate::node::{Node, Taint};
+use crate::state::{self, Owned, RESET_KEY, State, Stored};
+
+pub struct Scope<'a> {
+    /// With none, every agent.
+    pub agent: Option<&'a str>,
+    pub taint_keys: &'a [String],
+    /// Those whose conditions are to stay.
+    pub rules: &'a [Rule],
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Plan {
+    pub taints: BTreeSet<String>,
+    pub conditions: BTreeSet<String>,
+    pub annotations: BTreeSet<String>,
+    pub kept: Vec<Kept>,
+    /// Those whose heartbeat is not overdue.
+    pub live_agents: Vec<String>,
+    pub warnings: Vec<String>,
+    #[serde(skip)]
+    pub annotation_changes: Vec<(String, Option<String>)>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Kept {
+    pub condition: String,
+    pub rule: String,
+}
+
+impl Plan {
+    pub fn new(node: &Node, scope: &Scope, now: Timestamp) -> Self {
+        let mut plan = Self::default();
+        for agent in state::agents(node).filter(|agent| scope.agent.is_none_or(|chosen| chosen == *agent)) {
+            plan.add_agent(node, agent, scope.rules, now);
+        }
+        let named = node.taints.iter().filter(|taint| scope.taint_keys.contains(&taint.key));
+        plan.taints.extend(named.map(Taint::to_string));
+        if node.annotations.contains_key(RESET_KEY) && plan.annotations.len() == state::agents(node).count() {
+            plan.remove_annotation(RESET_KEY.into());
+        }
+        plan
+    }
+
+    pub fn removes_anything(&self) -> bool {
+        !(self.taints.is_empty() && self.conditions.is_empty() && self.annotations.is_empty())
+    }
+
+    fn add_agent(&mut self, node: &Node, agent: &str, rules: &[Rule], now: Timestamp) {
+        let stored = state::read(node, agent);
+        let owns = stored.owns().cloned().unwrap_or_default();
+        // The node itself can write the annotation, so its claim to what is Kubernetes' own is not believed.
+        let is_owned = |taint: &&Taint| {
+            owns.taints.contains(&taint.id()) && !KUBERNETES_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix))
+        };
+        self.taints.extend(node.taints.iter().filter(is_owned).map(Taint::to_string));
+
+        let mut kept = BTreeSet::new();
+        for condition in owns.conditions {
+            if node.condition(&condition).is_none() || KUBERNETES_CONDITIONS.contains(&condition.as_str()) {
+                continue;
+            }
+            let needs = |rule: &&Rule| {
+                !rule.dry_run && rule.conditions.contains(&condition) && rule.node_selector.matches(&node.labels)
+            };
+            if let Some(rule) = rules.iter().find(needs) {
+                self.kept.push(Kept { condition: condition.clone(), rule: rule.name.clone() });
+                kept.insert(condition);
+            } else {
+                self.conditions.insert(condition);
+            }
+        }
+
+        let key = state::key(agent);
+        match &stored {
+            Stored::Valid(state) if !state.is_overdue(now) => self.live_agents.push(agent.into()),
+            Stored::Unreadable { why, .. } => self.warnings.push(format!(
+                "{key} can't be read whole ({why}), so something may be left: see `kubectl describe node {}`",
+                node.name
+            )),
+            _ => {}
+        }
+        match stored {
+            _ if kept.is_empty() => self.remove_annotation(key),
+            // It goes on owning what is kept, for a later run to remove.
+            Stored::Valid(state) => {
+                let owns = Owned { conditions: kept, taints: BTreeSet::new() };
+                let rest = State { owns, probes: Default::default(), gates: Default::default(), ..(*state).clone() };
+                self.annotation_changes.extend((rest != *state).then(|| (key, Some(rest.to_json()))));
+            }
+            _ => {}
+        }
+    }
+
+    fn remove_annotation(&mut self, key: String) {
+        self.annotations.insert(key.clone());
+        self.annotation_changes.push((key, None));
+    }
+}

@@ -1,0 +1,119 @@
+//! `validate --cluster`: whether a configuration would work in this cluster, as this identity. It changes nothing.
+
+mod awaited;
+mod deadlocks;
+mod permissions;
+mod rivals;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::flags::AgentFlags;
+use super::output::{self, Palette, Style};
+use crate::cluster::{Api, Error, ErrorKind, NODES, Role, by_name, insist, wire};
+use crate::config::{Config, Enforcement, GateConfig};
+use crate::node::Node;
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    pub ok: bool,
+    user: Option<String>,
+    credentials: String,
+    node: String,
+    checks: Vec<Finding>,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    check: &'static str,
+    result: Grade,
+    message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Grade {
+    Ok,
+    /// This identity may not look, which the agent doesn't need to.
+    Skipped,
+    Warning,
+    Failed,
+}
+
+impl Finding {
+    fn new(check: &'static str, result: Grade, message: impl AsRef<str>) -> Self {
+        Self { check, result, message: nodegate_probes::text::message(message.as_ref()) }
+    }
+
+    /// For a list that only these checks need.
+    fn skipped(check: &'static str, what: &str, error: Error) -> Result<Vec<Self>, Error> {
+        let message = format!("this identity may not list {what}: run this as an administrator too");
+        if error.is_forbidden() { Ok(vec![Self::new(check, Grade::Skipped, message)]) } else { Err(error) }
+    }
+}
+
+/// What the checks look at.
+struct Subject<'a> {
+    api: &'a Api,
+    config: &'a Config,
+    name: &'a str,
+    node: Option<Node>,
+    /// Who last wrote each condition's heartbeat.
+    writers: BTreeMap<String, String>,
+}
+
+impl Subject<'_> {
+    /// How bad a problem with this gate's taint is: a dry run is on its way to enforcement.
+    fn gravity(&self, gate: &GateConfig) -> Option<Grade> {
+        match gate.enforcement(&self.config.agent) {
+            Enforcement::Off => None,
+            Enforcement::DryRun => Some(Grade::Warning),
+            Enforcement::Enforce => Some(Grade::Failed),
+        }
+    }
+}
+
+pub async fn check(flags: &AgentFlags, config: &Config) -> anyhow::Result<Report> {
+    let api = Api::connect(&flags.access(Role::User)?).await?;
+    let name = flags.node.node_name.clone().unwrap_or_else(|| api.default_node_name());
+    let mut checks = Vec::new();
+    let object = match insist(async || api.list::<Value>(&by_name(NODES, &name)).await).await {
+        Ok(mut listing) => listing.items.pop(),
+        Err(error) if error.kind == ErrorKind::Forbidden => None,
+        Err(error) => return Err(error.into()),
+    };
+    let node = object.as_ref().map(wire::Node::deserialize).transpose()?.map(Node::from);
+    let writers = object.as_ref().map(rivals::condition_writers).unwrap_or_default();
+    let subject = Subject { api: &api, config, name: &name, node, writers };
+    checks.extend(permissions::check(&subject).await?);
+    checks.extend(rivals::check(&subject).await?);
+    checks.extend(deadlocks::check(&subject).await?);
+    let ok = checks.iter().all(|finding| finding.result != Grade::Failed);
+    Ok(Report { ok, user: user(&api).await, credentials: api.source(), node: name, checks })
+}
+
+/// Servers before 1.28 can't say.
+async fn user(api: &Api) -> Option<String> {
+    let review: Value = api.create("/apis/authentication.k8s.io/v1/selfsubjectreviews", &json!({})).await.ok()?;
+    Some(review.pointer("/status/userInfo/username")?.as_str()?.into())
+}
+
+impl Report {
+    pub fn print(&self) -> anyhow::Result<()> {
+        let user = self.user.as_ref().map(|user| format!(" as {user},")).unwrap_or_default();
+        let heading = format!("On Node {},{user} with {}:", self.node, self.credentials);
+        output::line(nodegate_probes::text::message(&heading))?;
+        for Finding { result, message, .. } in &self.checks {
+            let (style, word) = match result {
+                Grade::Ok => (Style::Good, "ok"),
+                Grade::Skipped => (Style::Faint, "skipped"),
+                Grade::Warning => (Style::Warning, "warning"),
+                Grade::Failed => (Style::Bad, "failed"),
+            };
+            output::line(format_args!("  {}  {message}", Palette::stdout().paint(style, format_args!("{word:7}"))))?;
+        }
+        Ok(())
+    }
+}
