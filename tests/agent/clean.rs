@@ -1,0 +1,142 @@
+//! `nodegate clean` removes what agents own, and nothing else.
+
+use std::path::PathBuf;
+
+use futures_util::{StreamExt, stream};
+use nodegate_rig::{ControlPlane, Exchange, Fault, FaultProxy, Identity, Options, Snapshot, TestNode};
+use serde_json::{Value, json};
+
+use crate::commands::{add_rule, nodegate};
+use crate::support::{STATE, Scene};
+
+const TAINT: &str = "readiness.k8s.io/g";
+const CONFIG: &str = "agent.taints = 'enforce'
+probe.a = { kind = 'file', path = '/a' }
+probe.b = { kind = 'file', path = '/b' }
+gate.g.require = ['a']";
+
+/// A Node with another's taint and condition, on which an agent has closed its gate and died.
+async fn left_behind(node: TestNode) -> (Scene, PathBuf, Snapshot) {
+    let scene = Scene::with(node.taint("theirs").condition("Theirs", "True")).await;
+    let agent = scene.start(CONFIG);
+    let done = |node: &Snapshot| {
+        node.has_taint(TAINT) && ["nodegate/a", "nodegate/b"].iter().all(|c| node.status(c).is_some())
+    };
+    scene.watcher.wait_for("the gate is closed", done).await;
+    drop(agent);
+    let (admin, node) = (scene.node.cluster().kubeconfig(&Identity::admin()), scene.node.get().await);
+    (scene, admin, node)
+}
+
+fn shared_node() -> TestNode {
+    TestNode::new(ControlPlane::shared(), "clean")
+}
+
+#[track_caller]
+fn assert_clean(node: &Snapshot) {
+    assert!(!node.has_taint(TAINT) && node.annotation(STATE).is_none());
+    assert_eq!((node.status("nodegate/a"), node.status("nodegate/b")), (None, None));
+    assert!(node.has_taint("theirs") && node.status("Theirs").is_some() && node.status("Ready").is_some());
+}
+
+#[tokio::test]
+async fn it_removes_only_what_is_owned_and_a_dry_run_nothing() {
+    let (scene, admin, _) = left_behind(shared_node().taint("unowned=x")).await;
+    let name = scene.node.name();
+    scene.node.set_annotation("nodegate/reset", Some("{}")).await;
+    let before = scene.node.set_annotation("nodegate/bypass", Some("*")).await;
+
+    nodegate(&admin, &["clean", name, "--dry-run"]).expect(0, &["would remove taint readiness.k8s.io/g:NoSchedule"]);
+    nodegate(&admin, &["clean", name, "--agent", "other"]).expect(0, &["nothing to remove"]);
+    assert_eq!(scene.node.get().await.version(), before.version());
+
+    nodegate(&admin, &["clean", name]).expect(0, &["removed condition nodegate/a", "stop it first"]);
+    let after = scene.node.get().await;
+    assert_clean(&after);
+    assert_eq!((after.annotation("nodegate/reset"), after.annotation("nodegate/bypass")), (None, Some("*")));
+    assert!(after.has_taint("unowned"));
+
+    let report = nodegate(&admin, &["clean", name, "--taint", "unowned", "-o", "json"]).expect(0, &[]).json();
+    assert_eq!(report["nodes"][0]["taints"], json!(["unowned=x:NoSchedule"]));
+    assert_eq!(scene.node.get().await.taints().len(), 1);
+}
+
+#[tokio::test]
+async fn it_refuses_what_is_ambiguous_or_not_its_business() {
+    let admin = ControlPlane::shared().kubeconfig(&Identity::admin());
+    for args in [&["clean"][..], &["clean", "n", "--all"], &["clean", "n", "--taint", "node.kubernetes.io/not-ready"]] {
+        nodegate(&admin, args).expect(2, &[]);
+    }
+    nodegate(&admin, &["clean", "no-such-node"]).expect(1, &["no-such-node: there is no such Node"]);
+}
+
+#[tokio::test]
+async fn a_lost_race_or_a_busy_server_loses_nobodys_taint() {
+    let (scene, ..) = left_behind(shared_node()).await;
+    let proxy = FaultProxy::start(scene.node.cluster());
+    let held = proxy.inject_times(1, Fault::Hold, Exchange::is_node_write);
+    let busy = proxy.inject_times(2, Fault::Status(503), Exchange::is_node_write);
+    let (admin, name) = (proxy.cluster().kubeconfig(&Identity::admin()), scene.node.name().to_owned());
+    let cleaning = tokio::task::spawn_blocking(move || nodegate(&admin, &["clean", &name]));
+    held.wait_for_hits(1).await;
+    scene.node.add_taint("meanwhile").await;
+    held.release().await;
+
+    cleaning.await.unwrap().expect(0, &[]);
+    let after = scene.node.get().await;
+    assert_clean(&after);
+    assert!(after.has_taint("meanwhile"));
+    assert_eq!(busy.hits(), 2);
+}
+
+#[tokio::test]
+async fn a_kubelets_credentials_leave_everything_for_another_try() {
+    let (scene, _, before) = left_behind(shared_node()).await;
+    let kubelet = scene.node.cluster().kubeconfig(&Identity::kubelet(scene.node.name()));
+    nodegate(&kubelet, &["clean", scene.node.name(), "--force"]).expect(1, &["NodeRestriction"]);
+    assert_eq!(scene.node.get().await["status"], before["status"]);
+}
+
+#[tokio::test]
+async fn a_damaged_annotation_gives_up_what_it_owns_but_never_what_is_kubernetes_own() {
+    let (scene, admin, before) = left_behind(shared_node().taint("node.kubernetes.io/unschedulable")).await;
+    let mut state: Value = serde_json::from_str(before.annotation(STATE).unwrap()).unwrap();
+    state["v"] = json!(99);
+    state["owns"]["conditions"].as_array_mut().unwrap().push(json!("Ready"));
+    state["owns"]["taints"].as_array_mut().unwrap().push(json!("node.kubernetes.io/unschedulable:NoSchedule"));
+    scene.node.set_annotation(STATE, Some(&state.to_string())).await;
+
+    nodegate(&admin, &["clean", scene.node.name()]).expect(0, &["newer release"]);
+    let after = scene.node.get().await;
+    assert_clean(&after);
+    assert!(after.has_taint("node.kubernetes.io/unschedulable"));
+}
+
+#[tokio::test]
+async fn the_whole_fleet_is_cleaned_but_for_what_a_rule_needs() {
+    let cluster = ControlPlane::start(Options::default()).await.unwrap();
+    // Its name puts it on the last page.
+    let (scene, admin, _) = left_behind(TestNode::named(&cluster, "z").label("pool", "a")).await;
+    let others = (0..260).map(|number| TestNode::named(&cluster, &format!("n{number}")).taint(TAINT).register());
+    stream::iter(others).buffer_unordered(8).count().await;
+    let spec = |condition: &str, pool: &str| {
+        json!({
+            "conditions": [{"type": condition, "requiredStatus": "True"}],
+            "taint": {"key": "readiness.k8s.io/rule", "effect": "NoSchedule"},
+            "nodeSelector": {"matchExpressions": [{"key": "pool", "operator": "In", "values": [pool]}]},
+        })
+    };
+    add_rule(&cluster, "here", spec("nodegate/a", "a")).await;
+    add_rule(&cluster, "elsewhere", spec("nodegate/b", "b")).await;
+
+    nodegate(&cluster.kubeconfig(&Identity::agent("z")), &["clean", "z"]).expect(1, &["can't tell which conditions"]);
+    let said = ["cleaned 1 of 261 nodes", "z: kept condition nodegate/a, which NodeReadinessRule here needs"];
+    nodegate(&admin, &["clean", "--all"]).expect(0, &said);
+    let kept = scene.node.get().await;
+    assert_eq!((kept.status("nodegate/a"), kept.status("nodegate/b")), (Some("False"), None));
+    assert!(!kept.has_taint(TAINT));
+
+    nodegate(&admin, &["clean", "--all", "--force", "--taint", TAINT]).expect(0, &["cleaned 261 of 261 nodes"]);
+    assert_clean(&scene.node.get().await);
+    assert!(!cluster.api().get("/api/v1/nodes").await.unwrap().to_string().contains(TAINT));
+}
