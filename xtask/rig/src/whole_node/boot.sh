@@ -8,7 +8,7 @@ root=$folder/root
 mount -t tmpfs -o mode=755 root "$root"
 cp -a "$folder/seed/." "$root"
 cd "$root"
-mkdir -p .usr/changes .usr/work dev/pts dev/shm etc/cni/net.d machine opt/cni/bin opt/kubernetes proc root run sys tmp \
+mkdir -p .usr/changes .usr/work dev etc/cni/net.d machine opt/cni/bin opt/kubernetes proc root run sys tmp \
   usr var/lib var/log var/tmp
 ln -s /run var/run
 mount -t tmpfs -o mode=755 run run
@@ -18,6 +18,9 @@ for link in bin lib lib64 sbin; do
 done
 touch opt/kubernetes/kubelet
 mount --bind -o ro "$kubelet" opt/kubernetes/kubelet
+# Were it no mount point, systemd would mount the machine's own devtmpfs there.
+mount -t tmpfs -o mode=755 dev dev
+mkdir dev/pts
 for device in full kmsg null random tty urandom zero; do
   cp -a "/dev/$device" dev/
 done

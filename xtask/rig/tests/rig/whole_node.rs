@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use nodegate_rig::{ControlPlane, NodeWatcher, WholeNode, eventually};
 use serde_json::json;
@@ -49,6 +50,8 @@ async fn it_runs_a_pod_and_leaves_the_machine_as_it_was() {
     cluster.api().apply(&pod).await.unwrap();
     eventually("the pod shows its address", async || node.pod_logs("whole").contains("inet 10.244.0.").then_some(()))
         .await;
+    // The machine's `/dev` is one file system, wherever it is mounted.
+    assert_ne!(node.path("/dev").metadata().unwrap().dev(), fs::metadata("/dev").unwrap().dev());
     node.write("/usr/made-here", "");
     assert_eq!(machine(), before);
 
