@@ -9,7 +9,7 @@ use super::report::{Report, Span};
 pub type Value<'i> = Spanned<DeValue<'i>>;
 
 /// The parser keeps every error, which for a large file that isn't TOML takes a lot of memory.
-const LARGEST_FILE_TO_RECOVER: usize = 64 << 10;
+pub const LARGEST_FILE_TO_RECOVER: usize = 64 << 10;
 
 /// The file's tree, unless its syntax is so broken that the tree would mislead. The spans of values with a
 /// syntax error are added to `broken`.

@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use nodegate_probes::host::is_absent;
 use nodegate_probes::text;
 use ring::digest;
+use toml::de::DeTable;
 
+use super::document::LARGEST_FILE_TO_RECOVER;
 use super::{ConfigError, Loaded, Mistake, Overrides};
 
 const FILE_LIMIT: usize = 1 << 20;
@@ -74,6 +76,15 @@ impl Files {
 
     pub fn parse(&self, overrides: &Overrides) -> Result<Loaded, ConfigError> {
         super::load::parse(self, overrides)
+    }
+
+    /// The agent's name, as far as it can be made out in files that may not load.
+    pub fn agent_name(&self) -> Option<String> {
+        self.0.iter().rev().filter(|file| !file.is_yaml()).find_map(|file| {
+            let start = &file.text[..file.text.floor_char_boundary(LARGEST_FILE_TO_RECOVER)];
+            let tree = DeTable::parse(&file.text).unwrap_or_else(|_| DeTable::parse_recoverable(start).0);
+            Some(tree.get_ref().get("agent")?.get_ref().get("name")?.get_ref().as_str()?.to_owned())
+        })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {

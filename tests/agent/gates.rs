@@ -158,3 +158,27 @@ async fn only_on_exit_or_retract_turn_a_stopped_agents_conditions_unknown() {
     assert!(agent.stop().await.success());
     assert_eq!(seen().await, ("Unknown".into(), true));
 }
+
+#[tokio::test]
+async fn retract_needs_no_configuration_that_loads_and_keeps_to_its_own_agent() {
+    let scene = Scene::new("retract", &[]).await;
+    scene.host.write("/up", "");
+    let _other = scene.start("probe.other = { kind = 'file', path = '/up' }");
+    let sound = config("name = 'named'", "");
+    let mut agent = scene.start(&sound);
+    scene.watcher.wait_for_status("nodegate/other", "True").await;
+    scene.watcher.wait_for_status(UP, "True").await;
+    agent.kill();
+
+    agent.write_config(&format!("{sound}mode = "));
+    assert!(agent.command("retract").status().unwrap().success());
+    let retracted = scene.node.get().await;
+    assert_eq!((retracted.status(UP), retracted.reason(UP)), (Some("Unknown"), Some("AgentStopped")));
+    assert_eq!(retracted.status("nodegate/other"), Some("True"));
+
+    scene.host.remove("/up");
+    agent.write_config(&sound);
+    agent.start();
+    scene.watcher.wait_for_status(UP, "False").await;
+    assert!(scene.history_since(&retracted).await.iter().all(|node| node.status(UP) != Some("True")));
+}

@@ -1,8 +1,10 @@
+mod unconfigured;
+
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use nodegate_probes::host::Inotify;
 
 use super::flags::{AgentFlags, Format};
@@ -22,7 +24,22 @@ pub struct Args {
 
 pub fn run(Args { flags }: Args) -> anyhow::Result<ExitCode> {
     logging::init(flags.log.log_format == Format::Json);
-    let Configured { loaded, impersonate_node, .. } = configure(&flags)?;
+    let Configured { loaded, impersonate_node, .. } = match configure(&flags) {
+        Ok(configured) => configured,
+        // The agent can't start again then, which is when retracting matters most.
+        Err(error) => {
+            tracing::warn!(
+                "retracting what the Node's annotation names, since the configuration is bad: {}",
+                error.summary()
+            );
+            let access = flags.access(Role::Agent)?;
+            return super::block_on(async {
+                let retracted = tokio::time::timeout(PATIENCE, unconfigured::retract(&flags, &access)).await;
+                let retracted = retracted.unwrap_or_else(|_| Err(anyhow!("the API server hasn't answered")));
+                retracted.map(|()| ExitCode::SUCCESS).context("the conditions are not retracted")
+            });
+        }
+    };
     let setup = Setup {
         config: Arc::new(loaded.config),
         access: Access { impersonate_node, ..flags.access(Role::Agent)? },

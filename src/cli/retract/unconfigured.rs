@@ -1,0 +1,53 @@
+//! Retracting with a configuration that doesn't load. The annotation says which conditions are the agent's; the gates
+//! can't be decided, so the taints stay as they are.
+
+use anyhow::{Result, bail};
+use nodegate_probes::{Verdict, reasons};
+
+use crate::cli::flags::AgentFlags;
+use crate::cluster::{Access, Api, ErrorKind, node_path, wire};
+use crate::config::{AgentConfig, Files};
+use crate::engine::{Change, Guard, Write};
+use crate::node::{Condition, ConditionStatus, Node};
+use crate::state::{self, Stored};
+
+pub async fn retract(flags: &AgentFlags, access: &Access) -> Result<()> {
+    let agent = Files::read(flags.config.path())?.agent_name().unwrap_or(AgentConfig::default().name);
+    let api = Api::connect(access).await?;
+    let name = flags.node.node_name.clone().unwrap_or_else(|| api.default_node_name());
+    loop {
+        let node = Node::from(api.get::<wire::Node>(&node_path(&name)).await?);
+        let Stored::Valid(mut state) = state::read(&node, &agent) else {
+            bail!("Node {name} has no readable annotation {}", state::key(&agent));
+        };
+        let now = api.now();
+        let unknown = |old: &Condition| Condition {
+            kind: old.kind.clone(),
+            status: Some(ConditionStatus::Unknown),
+            reason: reasons::AGENT_STOPPED.name.into(),
+            message: "the agent has stopped, and can't start with its configuration: run `nodegate validate`".into(),
+            last_heartbeat_time: Some(now),
+            last_transition_time: old
+                .last_transition_time
+                .filter(|_| old.status == Some(ConditionStatus::Unknown))
+                .or(Some(now)),
+        };
+        let set = state.owns.conditions.iter().filter_map(|kind| node.condition(kind)).map(unknown).collect();
+        // Or the next start would publish the recorded results again.
+        for probe in state.probes.values_mut().filter(|probe| probe.verdict != Verdict::Unknown) {
+            probe.passed |= probe.verdict == Verdict::Pass;
+            (probe.verdict, probe.reason, probe.since) = (Verdict::Unknown, reasons::AGENT_STOPPED.name.into(), now);
+        }
+        state.serial += 1;
+        let write = Write {
+            uid: node.uid,
+            guard: Guard::Version(node.resource_version),
+            change: Change::Conditions { set, remove: Vec::new() },
+            annotations: vec![(state::key(&agent), Some(state.to_json()))],
+        };
+        match api.write(&name, &write, false).await {
+            Err(error) if error.kind == ErrorKind::Conflict => {}
+            outcome => return Ok(outcome.map(drop)?),
+        }
+    }
+}
