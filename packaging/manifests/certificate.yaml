@@ -36,7 +36,7 @@ metadata:
     app.kubernetes.io/instance: "nodegate-units"
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
+  - { apiGroups: [""], resources: [events], verbs: [create] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -202,7 +202,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events] }
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events] }
   matchConditions:
     - name: from-an-agent
       expression: >-
@@ -212,9 +212,7 @@ spec:
       expression: >-
         request.userInfo.username.startsWith("nodegate:") ? request.userInfo.username.substring(9) : ""
   validations:
-    - expression: |-
-        [oldObject, object].all(event, event == null ||
-          event.involvedObject.kind == "Node" && event.involvedObject.name == variables.node)
+    - expression: object.involvedObject.kind == "Node" && object.involvedObject.name == variables.node
       reason: Forbidden
       message: nodegate may post Events only about its own Node
 ---

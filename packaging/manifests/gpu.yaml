@@ -46,7 +46,7 @@ metadata:
     app.kubernetes.io/instance: "nodegate-gpu"
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
+  - { apiGroups: [""], resources: [events], verbs: [create] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -95,7 +95,7 @@ spec:
           taints = "enforce"
 
           [probe.gpu]
-          kind = "nvidia"
+          preset = "nvidia-gpu"
 
           [gate.gpu]
           mode = "continuous"
@@ -109,8 +109,8 @@ spec:
       dnsPolicy: Default
       enableServiceLinks: false
       nodeSelector:
+        accelerator: nvidia
         kubernetes.io/os: linux
-        nodegate/gpu: "true"
       tolerations:
         - operator: Exists
       containers:
@@ -193,7 +193,7 @@ spec:
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
     - name: conditions
       expression: >-
-        {}
+        {"nvidia.com/drivers.Initialized":true}
     - name: taintKeys
       expression: >-
         {}
@@ -318,7 +318,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events] }
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events] }
   matchConditions:
     - name: from-an-agent
       expression: >-
@@ -328,9 +328,7 @@ spec:
       expression: >-
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
   validations:
-    - expression: |-
-        [oldObject, object].all(event, event == null ||
-          event.involvedObject.kind == "Node" && event.involvedObject.name == variables.node)
+    - expression: object.involvedObject.kind == "Node" && object.involvedObject.name == variables.node
       reason: Forbidden
       message: nodegate may post Events only about its own Node
 ---

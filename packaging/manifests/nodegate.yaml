@@ -46,7 +46,7 @@ metadata:
     app.kubernetes.io/instance: "nodegate"
     app.kubernetes.io/version: "0.1.0"
 rules:
-  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
+  - { apiGroups: [""], resources: [events], verbs: [create] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -322,7 +322,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events] }
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events] }
   matchConditions:
     - name: from-an-agent
       expression: >-
@@ -332,9 +332,7 @@ spec:
       expression: >-
         request.userInfo.?extra[?"authentication.kubernetes.io/node-name"][?0].orValue("")
   validations:
-    - expression: |-
-        [oldObject, object].all(event, event == null ||
-          event.involvedObject.kind == "Node" && event.involvedObject.name == variables.node)
+    - expression: object.involvedObject.kind == "Node" && object.involvedObject.name == variables.node
       reason: Forbidden
       message: nodegate may post Events only about its own Node
 ---

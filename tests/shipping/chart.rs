@@ -81,7 +81,7 @@ async fn every_variant_passes_the_linter_and_the_api_servers_strict_validation()
 fn the_variants_are_valid_and_can_share_a_node_with_the_unit() {
     let unit = config::parse_str(&fs::read_to_string(source("packaging/config.toml")).unwrap()).unwrap();
     let mut agents = vec![(unit.config.agent.name, unit.config.agent.listen.unwrap().to_string())];
-    for values in ["gates-only"].map(variant) {
+    for values in ["gates-only", "gpu"].map(variant) {
         let pod = pod(values);
         let loaded =
             config::parse_str(pod["metadata"]["annotations"]["nodegate/config.toml"].as_str().unwrap()).unwrap();
@@ -115,6 +115,7 @@ fn a_pod_has_only_the_privileges_that_its_probes_need() {
         ("kind = 'exec'\ncommand = ['a']\non_host = true", json!({"add": ["DAC_OVERRIDE", "SYS_CHROOT"]})),
         ("kind = 'process'\nname = 'a'", json!({"hostPID": true})),
         ("kind = 'nvidia'", json!({"privileged": true})),
+        ("preset = 'nvidia-gpu'", json!({"privileged": true})),
         ("kind = 'any'\nof = ['b', { kind = 'all', of = [{ kind = 'kmsg' }] }]", json!({"privileged": true})),
     ] {
         let spec = &pod(probe(keys))["spec"];
@@ -131,17 +132,26 @@ fn a_pod_has_only_the_privileges_that_its_probes_need() {
     }
 }
 
-/// The chart can't see inside a preset.
+/// The chart can't see inside a preset, and so has a table of those that matter to it.
 #[test]
-fn no_preset_needs_what_the_chart_grants_only_on_sight() {
+fn the_chart_knows_each_preset_that_needs_a_privilege_or_a_condition_of_its_own() {
+    let mut expected = json!({});
     for preset in nodegate_probes::presets::PRESETS {
         let loaded = config::parse_str(&format!("[probe.a]\npreset = '{}'", preset.name)).unwrap();
         for probe in &loaded.config.probes {
             let kind = probe.check().map_or("", |check| check.kind().name);
-            assert!(!["exec", "kmsg", "nvidia", "pod"].contains(&kind), "{}", preset.name);
-            assert!(probe.condition.as_ref().is_none_or(|name| name.starts_with("nodegate/")), "{}", preset.name);
+            if ["exec", "kmsg", "nvidia", "pod"].contains(&kind) {
+                expected[preset.name]["kind"] = kind.into();
+            }
+            if let Some(condition) = probe.condition.as_deref().filter(|name| !name.starts_with("nodegate/")) {
+                expected[preset.name]["condition"] = condition.into();
+            }
         }
     }
+    assert_eq!(documents(&fs::read_to_string(source(&format!("{CHART}/presets.yaml"))).unwrap()), [expected]);
+
+    let allows = |keys| object(probe(keys), "ValidatingAdmissionPolicy").to_string().contains("nvidia.com/drivers");
+    assert!(allows("preset = 'nvidia-gpu'") && !allows("preset = 'nvidia-gpu'\ncondition = false"));
 }
 
 #[test]

@@ -6,7 +6,7 @@ config: |
   taints = "enforce"
 
   [probe.gpu]
-  kind = "nvidia"
+  preset = "nvidia-gpu"
 
   [gate.gpu]
   mode = "continuous"
@@ -14,7 +14,7 @@ config: |
 
 # Use a label that GPU nodes register with, as with the kubelet's --node-labels. nvidia.com/gpu.present comes too late.
 nodeSelector:
-  nodegate/gpu: "true"
+  accelerator: nvidia
 
 # NVIDIA's library is loaded in a child process.
 resources:

@@ -18,9 +18,10 @@ Judging it is left to the agent, whose messages are better: a table of the wrong
   {{- if not (kindIs "map" (get $merged $table)) }}{{ $_ := set $merged $table dict }}{{ end }}
 {{- end }}
 {{- with $merged.agent.name }}{{ $_ := set $found "agent" (toString .) }}{{ end }}
+{{- $presets := .Files.Get "presets.yaml" | fromYaml }}
 {{- range $merged.probe }}
   {{- if kindIs "map" . }}
-    {{- include "nodegate.noteProbe" (list $found.uses .) }}
+    {{- include "nodegate.noteProbe" (list $found.uses $presets .) }}
     {{- if kindIs "string" .condition }}{{ $_ := set $found "conditions" (append $found.conditions .condition) }}{{ end }}
   {{- end }}
 {{- end }}
@@ -38,16 +39,21 @@ Judging it is left to the agent, whose messages are better: a table of the wrong
 {{- toJson $parsed }}
 {{- end }}
 
+{{/* Fills in a probe's preset, and notes what it and those inside it use. */}}
 {{- define "nodegate.noteProbe" -}}
 {{- $uses := first . }}
+{{- $presets := index . 1 }}
 {{- $probe := last . }}
+{{- range $key, $value := get $presets (toString $probe.preset) | default dict }}
+  {{- if not (hasKey $probe $key) }}{{ $_ := set $probe $key $value }}{{ end }}
+{{- end }}
 {{- with $probe.kind }}{{ $_ := set $uses (toString .) true }}{{ end }}
 {{- range $key := list "on_host" "socket" }}
   {{- if get $probe $key }}{{ $_ := set $uses $key true }}{{ end }}
 {{- end }}
 {{- if kindIs "slice" $probe.of }}
   {{- range $probe.of }}
-    {{- if kindIs "map" . }}{{ include "nodegate.noteProbe" (list $uses .) }}{{ end }}
+    {{- if kindIs "map" . }}{{ include "nodegate.noteProbe" (list $uses $presets .) }}{{ end }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -133,7 +133,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [events] }
+      - { apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events] }
   matchConditions:
     - name: from-an-agent
       expression: >-
@@ -143,9 +143,7 @@ spec:
       expression: >-
         {{ include "nodegate.ownNode" . }}
   validations:
-    - expression: |-
-        [oldObject, object].all(event, event == null ||
-          event.involvedObject.kind == "Node" && event.involvedObject.name == variables.node)
+    - expression: object.involvedObject.kind == "Node" && object.involvedObject.name == variables.node
       reason: Forbidden
       message: nodegate may post Events only about its own Node
 ---

@@ -40,7 +40,7 @@ metadata:
   labels:
     {{- include "nodegate.labels" . | nindent 4 }}
 rules:
-  - { apiGroups: [""], resources: [events], verbs: [create, patch] }
+  - { apiGroups: [""], resources: [events], verbs: [create] }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
