@@ -1,7 +1,11 @@
 //! What users install, installed as they would: the chart, its policy, the packages and the unit.
 
 mod chart;
+mod daemonset;
+mod every_kind;
 mod packages;
 mod policy;
 mod registration;
+mod scene;
 mod support;
+mod unit;

@@ -1,0 +1,113 @@
+//! Every kind of probe works within the unit's sandbox, and with the privileges that the chart gives it.
+
+use std::collections::BTreeSet;
+
+use nodegate_rig::{Snapshot, TestNode};
+use serde_json::json;
+
+use crate::scene::Scene;
+use crate::support::TAINT;
+use crate::unit::{add_drop_in, can_run, install_deb};
+
+/// Each is named after its kind. Those that look at files look where a sandbox could hide them or change them.
+const UNPRIVILEGED: &str = r#"
+[probe]
+all = { kind = "all", of = ["file", "link"] }
+any = { kind = "any", of = ["file", "link"] }
+cloud-provider = { kind = "cloud-provider", require_provider_id = false }
+cni = { kind = "cni" }
+csi = { kind = "csi", driver = "csi.example.com", registration_socket = "/run/containerd/containerd.sock" }
+exec = { kind = "exec", command = ["sh", "-c", "grep -q ID=rig /etc/os-release"], on_host = true }
+file = { kind = "file", path = "/tmp/private/file", matches = "yes" }
+grpc = { kind = "grpc", socket = "/run/containerd/containerd.sock" }
+http = { kind = "http", url = "http://localhost:20260/healthz" }
+link = { kind = "link", name = "cni0" }
+mount = { kind = "mount", path = "/mnt/late", fstype = "tmpfs", writable = true }
+pod = { kind = "pod", namespace = "default", selector = "app=workload" }
+process = { kind = "process", name = "kubelet" }
+resource = { kind = "resource", name = "cpu" }
+socket = { kind = "socket", path = "/var/run/containerd/containerd.sock" }
+systemd = { kind = "systemd", unit = "kubelet" }
+tcp = { kind = "tcp", address = "127.0.0.1:20260" }
+"#;
+const PRIVILEGED: &str = r#"
+kmsg = { kind = "kmsg", pattern = "^no kernel says this" }
+nvidia = { kind = "nvidia" }
+"#;
+
+fn names(config: &str) -> Vec<&str> {
+    config.lines().filter_map(|line| Some(line.split_once(" = {")?.0)).collect()
+}
+
+/// Gives the probes something to find, once the agent runs.
+async fn furnish(scene: &Scene) {
+    scene.make_the_network_work();
+    scene.watcher.wait_for_status("Ready", "True").await;
+    scene.watcher.wait_for_status("nodegate/mount", "False").await;
+    let node = TestNode::named(&scene.plane, scene.node.name());
+    node.remove_taint(TAINT).await;
+    node.set_csi_drivers(&[("csi.example.com", None)]).await;
+    scene.create_workload().await;
+    let script = "mkdir -m 700 /tmp/private && echo yes >/tmp/private/file && chown -R 1000 /tmp/private && \
+                  mkdir -p /mnt/late && mount -t tmpfs late /mnt/late";
+    scene.node.run(&["sh", "-c", script]).unwrap();
+}
+
+async fn all_work(scene: &Scene, config: &str) {
+    let works = |node: &Snapshot, name: &str| {
+        let condition = format!("nodegate/{name}");
+        node.status(&condition) == Some("True") || name == "nvidia" && node.reason(&condition) == Some("NoGpu")
+    };
+    scene.watcher.wait_for("every probe passes", |node| names(config).iter().all(|name| works(node, name))).await;
+}
+
+#[test]
+fn none_is_left_out() {
+    let kinds = nodegate_probes::kinds::KINDS.iter().map(|kind| kind.name).chain(["all", "any"]);
+    assert_eq!(BTreeSet::from_iter([names(UNPRIVILEGED), names(PRIVILEGED)].concat()), kinds.collect());
+}
+
+#[tokio::test]
+async fn under_the_unit() {
+    if !can_run() {
+        return;
+    }
+    let scene = Scene::new().await;
+    let commands = r#"
+        temporary = { kind = "exec", command = ["sh", "-c", "rm $(mktemp)"] }
+        device = { kind = "exec", command = ["sh", "-c", "true </dev/other || exit 1"] }
+        writer = { kind = "exec", command = ["sh", "-c", "touch /var/tmp/file && chown 1000 /var/tmp/file"] }
+    "#;
+    let config = format!("{UNPRIVILEGED}{PRIVILEGED}");
+    scene.node.write("/etc/nodegate/conf.d/every-kind.toml", format!("{config}{commands}"));
+    // FUSE's device stands for a GPU's: the unit doesn't allow it, and opening it does nothing.
+    scene.node.run(&["mknod", "/dev/other", "c", "10", "229"]).unwrap();
+    install_deb(&scene.node);
+    scene.systemctl(&["start", "kubelet"]);
+    furnish(&scene).await;
+    all_work(&scene, &config).await;
+    scene.watcher.wait_for_status("nodegate/temporary", "True").await;
+
+    scene.watcher.wait_for_status("nodegate/device", "False").await;
+    add_drop_in(&scene.node, "nvidia");
+    scene.watcher.wait_for_status("nodegate/device", "True").await;
+
+    scene.watcher.wait_for_status("nodegate/writer", "False").await;
+    add_drop_in(&scene.node, "unconfined");
+    scene.watcher.wait_for_status("nodegate/writer", "True").await;
+}
+
+#[tokio::test]
+async fn in_the_charts_pod() {
+    if !can_run() {
+        return;
+    }
+    let scene = Scene::new().await;
+    scene.install(json!({"config": UNPRIVILEGED}));
+    scene.systemctl(&["start", "kubelet"]);
+    furnish(&scene).await;
+    all_work(&scene, UNPRIVILEGED).await;
+
+    scene.install(json!({"config": UNPRIVILEGED, "confD": {"more.toml": format!("[probe]{PRIVILEGED}")}}));
+    all_work(&scene, &format!("{UNPRIVILEGED}{PRIVILEGED}")).await;
+}
