@@ -1,5 +1,6 @@
 //! The kinds that look at the host itself, against real processes, mounts, links and a real systemd.
 
+mod binary;
 mod exec;
 mod fuse;
 mod kmsg;
