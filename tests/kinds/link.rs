@@ -1,7 +1,8 @@
 use rustix::thread::CapabilitySet;
 
+use crate::fuse::HungMount;
 use crate::machine::{Machine, give_up, isolated};
-use crate::support::{check, expect, expect_saying, probe, sh, stays_asleep, woken_to};
+use crate::support::{check, expect, expect_saying, probe, sh, stays_asleep, time_out, woken_to};
 
 #[test]
 fn each_change_of_a_link_wakes_the_probe_and_no_other_links_does() {
@@ -48,6 +49,16 @@ fn without_privilege_it_must_share_the_hosts_network() {
         });
     }
     isolated(async |root| drop(expect_saying(&mut probe(root, "link", "name = 'lo'"), "AgentDenied", "/proc").await));
+}
+
+#[test]
+fn a_look_that_hangs_times_out() {
+    isolated(async |root| {
+        let _machine = Machine::new(root);
+        let mut probe = probe(root, "link", "name = 'lo'");
+        let Some(mount) = HungMount::at(&root.join("proc")) else { return };
+        time_out(&mut probe, || mount.requests() > 0).await;
+    });
 }
 
 #[test]

@@ -42,6 +42,7 @@ fn serve<J: Job>(agent: Pid) -> io::Result<()> {
     // `ps` would show "exe".
     rustix::thread::set_name(c"nodegate-child")?;
     close_inherited()?;
+    give_up_oom_protection();
 
     let mut socket = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     let nothing = File::open("/dev/null")?;
@@ -54,6 +55,14 @@ fn serve<J: Job>(agent: Pid) -> io::Result<()> {
     let outcome = serde_json::from_slice::<J>(&request)?.run();
     let answer = Answer { verdict: outcome.verdict, reason: outcome.reason.into(), message: outcome.message };
     socket.write_all(&serde_json::to_vec(&answer)?)
+}
+
+/// The agent is shielded from the out-of-memory killer, and a runaway script must not be.
+fn give_up_oom_protection() {
+    const SETTING: &str = "/proc/self/oom_score_adj";
+    if std::fs::read(SETTING).is_ok_and(|value| value.starts_with(b"-")) {
+        let _ = std::fs::write(SETTING, "0");
+    }
 }
 
 /// The agent's own descriptors close on exec. Those that the agent itself inherited may not.

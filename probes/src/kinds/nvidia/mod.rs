@@ -125,11 +125,7 @@ impl Kind for Nvidia {
 async fn driver(cx: &Context) -> Result<Module, Outcome> {
     cx.files(|files| {
         // Where `/sys` isn't mounted, the driver would seem to be gone.
-        if files
-            .metadata(Path::new("/sys"))
-            .and_then(|_| files.host().list(Path::new("/sys")))
-            .is_ok_and(|all| !all.is_empty())
-        {
+        if files.list(Path::new("/sys")).is_ok_and(|all| !all.is_empty()) {
             return module(files, "nvidia");
         }
         let sys = files.host().root().join("sys");
