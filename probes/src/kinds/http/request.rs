@@ -56,16 +56,21 @@ impl TryFrom<String> for Url {
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
             _ => return Err(bad("it starts with neither http:// nor https://")),
         };
-        let rest = rest.split_once('#').map_or(rest, |(before, _)| before);
-        let (authority, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+        let (authority, tail) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+        let target = tail.split_once('#').map_or(tail, |(before, _)| before);
         let (login, authority) = match authority.rsplit_once('@') {
             Some((login, authority)) if login.contains(':') => (Some(login.to_owned()), authority),
             Some((user, authority)) => (Some(format!("{user}:")), authority),
             None => (None, authority),
         };
+        let address = Address::parse(authority, Some(if secure { 443 } else { 80 })).map_err(bad)?;
+        // It may end a password, whose first part would then be taken for the host, and printed.
+        if tail.contains('@') {
+            return Err(bad("an @ behind the host needs the escape %40, and a / in a password %2F"));
+        }
         Ok(Self {
             secure,
-            address: Address::parse(authority, Some(if secure { 443 } else { 80 })).map_err(bad)?,
+            address,
             authority: authority.into(),
             target: (format!("/{}", target.strip_prefix('/').unwrap_or(target)).parse())
                 .map_err(|_| bad("its path or query has a character that needs a %-escape"))?,
@@ -76,9 +81,7 @@ impl TryFrom<String> for Url {
 
 impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A password with an unescaped `/` ends up in the path.
-        let path = if self.target.path().contains('@') { "/…" } else { self.target.path() };
-        write!(f, "http{}://{}{path}", if self.secure { "s" } else { "" }, self.authority)
+        write!(f, "http{}://{}{}", if self.secure { "s" } else { "" }, self.authority, self.target.path())
     }
 }
 
@@ -137,6 +140,13 @@ mod tests {
         ] {
             let url = Url::try_from(text.to_owned()).unwrap();
             assert_eq!((&*url.address.to_string(), url.target.as_str()), (address, target));
+        }
+    }
+
+    #[test]
+    fn a_password_that_could_be_read_as_a_host_is_refused() {
+        for text in ["http://u:@SECRET/@a", "http://u:1234?x@a", "http://u:1234#@a"] {
+            assert!(Url::try_from(text.to_owned()).unwrap_err().contains("%40"), "{text}");
         }
     }
 
