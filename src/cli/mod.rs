@@ -3,16 +3,20 @@
 mod check;
 mod clean;
 mod completions;
+mod explain;
 mod export;
 pub mod flags;
 mod import;
+mod init;
 mod man;
+mod nodes;
 pub mod output;
 mod presets;
 mod reset;
 mod retract;
 mod run;
 mod schema;
+mod status;
 mod validate;
 mod validate_cluster;
 
@@ -22,11 +26,12 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::config::ConfigError;
 
-const EXIT_STATUS: &str = "Exit status: 0 yes, 1 no, 2 bad usage or configuration.";
+const AFTER_HELP: &str = "Exit status: 0 yes, 1 no, 2 bad usage or configuration.
+Linked on PATH as kubectl-nodegate, it runs as `kubectl nodegate`.";
 
 /// Keeps pods off a Kubernetes node until its network, storage, cloud controller and GPUs work.
 #[derive(Parser)]
-#[command(name = "nodegate", version, after_help = EXIT_STATUS)]
+#[command(name = "nodegate", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -38,6 +43,10 @@ enum Command {
     Run(run::Args),
     Check(check::Args),
     Validate(validate::Args),
+    Init(init::Args),
+    Status(status::Args),
+    Explain(explain::Args),
+    Nodes(nodes::Args),
     Reset(reset::Args),
     Clean(clean::Args),
     Retract(retract::Args),
@@ -55,6 +64,10 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Check(args) => check::run(args),
             Self::Validate(args) => validate::run(args),
+            Self::Init(args) => init::run(args),
+            Self::Status(args) => status::run(args),
+            Self::Explain(args) => explain::run(args),
+            Self::Nodes(args) => nodes::run(args),
             Self::Reset(args) => reset::run(args),
             Self::Clean(args) => clean::run(args),
             Self::Retract(args) => retract::run(args),
@@ -73,8 +86,21 @@ pub fn command() -> clap::Command {
     Cli::command()
 }
 
+fn is_linked_as(name: &str) -> bool {
+    std::env::args_os().next().is_some_and(|program| std::path::Path::new(&program).ends_with(name))
+}
+
+/// What the user typed to start this, for usage text and suggestions.
+fn invoked_as() -> &'static str {
+    if is_linked_as("kubectl-nodegate") { "kubectl nodegate" } else { "nodegate" }
+}
+
 pub fn main() -> ExitCode {
-    let matches = flags::fit_to_environment(command()).get_matches();
+    if is_linked_as("kubectl_complete-nodegate") {
+        let words: Vec<_> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned()).collect();
+        return completions::for_kubectl(&words).unwrap_or(ExitCode::FAILURE);
+    }
+    let matches = flags::fit_to_environment(command().bin_name(invoked_as())).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     cli.command.run().unwrap_or_else(|error| {
         if let Some(error) = error.downcast_ref::<ConfigError>() {

@@ -1,10 +1,12 @@
 //! The agent's read-only HTTP endpoints. Nothing is kept here: each answer is made from a fresh [`Snapshot`].
 
+mod client;
 mod connections;
 pub mod metrics;
 mod routes;
 mod server;
 
+pub use client::fetch_status;
 pub use server::serve;
 use tokio::sync::{mpsc, oneshot};
 

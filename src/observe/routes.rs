@@ -13,7 +13,7 @@ use super::{Ask, Snapshot, metrics};
 use crate::engine::{GateStatus, ProbeStatus, Status};
 
 /// How long the agent's loop may take to answer before it counts as stuck.
-const LOOP_TIME: Duration = Duration::from_secs(5);
+const LOOP_TIME: Duration = Duration::from_secs(3);
 const TEXT: &str = "text/plain; charset=utf-8";
 
 enum Route<'a> {

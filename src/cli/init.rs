@@ -1,0 +1,28 @@
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use super::flags::HostRootFlag;
+use super::output;
+use crate::config;
+use crate::init::{self, Survey};
+
+/// Look at this host and print a configuration for what it has
+///
+/// Run it as root on a node that works. It finds the network plugin, the CSI drivers, the cloud controller and NVIDIA
+/// GPUs, and writes nothing. The configuration is a dry run, so it moves no taint.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    host: HostRootFlag,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let host = args.host.open()?;
+    let survey = super::block_on(async { Ok(Survey::of(&host)) })?;
+    let text = init::configuration(&survey);
+    config::parse_str(&text).context("what was found makes no valid configuration, which is a bug in nodegate")?;
+    output::print(text)?;
+    survey.warnings.iter().for_each(output::warning);
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,171 @@
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use nodegate_probes::text;
+
+use super::BadUsage;
+use super::flags::{ConfigFlag, ListenFlag, OutputFlag};
+use super::output::{self, Palette, Style};
+use crate::config::{self, AgentConfig, Enforcement, Overrides};
+use crate::engine::{GateStatus, ProbeStatus, Status};
+use crate::node::ConditionStatus;
+use crate::state::GateState;
+use crate::{observe, words};
+
+/// Ask the agent on this machine about its probes and gates
+///
+/// It needs no cluster. The exit status is 1 unless every probe passes and every gate is open.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    listen: ListenFlag,
+    #[command(flatten)]
+    config: ConfigFlag,
+    #[command(flatten)]
+    output: OutputFlag,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let status = super::block_on(observe::fetch_status(address(&args)?))?;
+    if args.output.is_json() {
+        output::json(&status)?;
+    } else {
+        output::print(render(&status, Timestamp::now(), Palette::stdout()))?;
+    }
+    let passing = status.probes.iter().all(|probe| probe.passing || probe.skipped);
+    Ok(super::answer(passing && status.gates.iter().all(|gate| gate.open)))
+}
+
+fn address(args: &Args) -> Result<SocketAddr, BadUsage> {
+    // An agent that has rejected the files is still running, and is one that people will ask about.
+    let configured = || {
+        let loaded = config::load(args.config.path(), &Overrides::default());
+        loaded.map_or(AgentConfig::default().listen, |loaded| loaded.config.agent.listen)
+    };
+    args.listen.listen.map_or_else(configured, |listen| listen.0).ok_or_else(|| {
+        BadUsage("`listen` is false, so the agent can't be asked: use `nodegate explain` or `nodegate check`".into())
+    })
+}
+
+/// One cell of a table.
+type Cell = (String, Option<Style>);
+
+fn render(status: &Status, now: Timestamp, palette: Palette) -> String {
+    let node = status.node.as_deref().map_or_else(|| "with no Node yet".into(), |node| format!("on {node}"));
+    let written = match status.last_write_age_seconds {
+        Some(age) => format!("last wrote {} ago", words::span(age as i64)),
+        None => "hasn't written yet".into(),
+    };
+    let first = format!("Agent {} {node}: {written}, configuration {}", status.agent, status.config_hash);
+    let mut page = palette.paint(Style::Strong, text::message(&first)) + "\n";
+    let troubles = [
+        (!status.connected).then(|| "it isn't watching its Node: its log says why".into()),
+        status.superseded.then(|| "a newer process of the same name has taken over, so this one writes nothing".into()),
+        status.last_error.as_ref().map(|error| format!("the last write failed: {error}")),
+        status.config_error.as_ref().map(|error| format!("the files on disk are rejected: {error}")),
+    ];
+    for trouble in troubles.into_iter().flatten() {
+        page += &format!("{}: {}\n", palette.paint(Style::Warning, "warning"), text::message(&trouble));
+    }
+    let probes = status.probes.iter().map(|probe| probe_row(probe, now));
+    page += &table(&["PROBE", "RESULT", "FOR", "TOOK", "BOOT TO PASS", "REASON"], probes, palette);
+    let gates = status.gates.iter().map(|gate| gate_row(gate, now));
+    page + &table(&["GATE", "STATE", "FOR", "BOOT TO OPEN", "TAINT"], gates, palette)
+}
+
+fn probe_row(probe: &ProbeStatus, now: Timestamp) -> (Vec<Cell>, Vec<String>) {
+    let (result, style) = match probe {
+        ProbeStatus { skipped: true, .. } => ("skipped", Style::Faint),
+        ProbeStatus { passing: true, .. } => ("passes", Style::Good),
+        ProbeStatus { reason, .. } if reason == "Waiting" => ("waits", Style::Warning),
+        ProbeStatus { status: ConditionStatus::Unknown, .. } => ("can't tell", Style::Warning),
+        _ => ("fails", Style::Bad),
+    };
+    let cells = vec![
+        (probe.name.clone(), None),
+        (result.into(), Some(style)),
+        or_dash(probe.since.map(|since| words::age(since, now))),
+        or_dash(probe.last_attempt_seconds.map(seconds)),
+        or_dash(probe.first_pass_seconds.map(seconds)),
+        (probe.reason.clone(), None),
+    ];
+    (cells, (!probe.passing).then(|| probe.message.clone()).into_iter().collect())
+}
+
+fn gate_row(gate: &GateStatus, now: Timestamp) -> (Vec<Cell>, Vec<String>) {
+    let (state, style) = match (gate.state, gate.open) {
+        _ if gate.skipped => ("skipped", Style::Faint),
+        (Some(GateState::Bypassed), _) => ("bypassed", Style::Warning),
+        (Some(GateState::TimedOut), _) => ("timed out", Style::Warning),
+        (_, true) => ("open", Style::Good),
+        (_, false) => ("closed", Style::Bad),
+    };
+    let how = match gate.taints {
+        Enforcement::Enforce => "",
+        Enforcement::DryRun => " (dry run)",
+        Enforcement::Off => " (not enforced)",
+    };
+    let cells = vec![
+        (gate.name.clone(), None),
+        (state.into(), Some(style)),
+        or_dash(gate.since.map(|since| words::age(since, now))),
+        or_dash(gate.boot_to_open_seconds.map(seconds)),
+        (format!("{}{how}", gate.taint), None),
+    ];
+    let awaits = gate.awaits.iter().map(|awaited| format!("waits for {awaited}"));
+    let overdue = gate.overdue.then(|| "it is past its timeout".into());
+    (cells, awaits.chain(overdue).chain(gate.error.clone()).collect())
+}
+
+fn or_dash(text: Option<String>) -> Cell {
+    (text.unwrap_or_else(|| "-".into()), None)
+}
+
+fn seconds(seconds: f64) -> String {
+    match seconds {
+        ..0.001 => "<1ms".into(),
+        ..1.0 => text::duration(Duration::from_secs_f64(seconds)),
+        ..60.0 => format!("{seconds:.1}s"),
+        _ => words::span(seconds as i64),
+    }
+}
+
+/// Each row may have lines of detail under it. With no rows, there is no table.
+fn table(heading: &[&str], rows: impl Iterator<Item = (Vec<Cell>, Vec<String>)>, palette: Palette) -> String {
+    let heading = (heading.iter().map(|text| (text.to_string(), Some(Style::Strong))).collect(), Vec::new());
+    let mut rows: Vec<_> = [heading].into_iter().chain(rows).collect();
+    if rows.len() == 1 {
+        return String::new();
+    }
+    rows.iter_mut().flat_map(|(cells, _)| cells).for_each(|(text, _)| *text = text::message(text));
+    let width = |column| {
+        rows.iter().filter_map(|(cells, _)| cells.get(column)).map(|(text, _): &Cell| text.chars().count()).max()
+    };
+    let widths: Vec<_> = (0..).map_while(width).collect();
+    let mut page = "\n".to_owned();
+    for (cells, details) in &rows {
+        let mut line = String::new();
+        for ((text, style), width) in cells.iter().zip(&widths) {
+            line += &style.map_or_else(|| text.clone(), |style| palette.paint(style, text));
+            line += &" ".repeat(width - text.chars().count() + 3);
+        }
+        page.extend([line.trim_end(), "\n"]);
+        page.extend(details.iter().map(|detail| format!("  {}\n", text::message(detail))));
+    }
+    page
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_trouble_is_shown_and_no_escape_code_is() {
+        let mut status = observe::example::snapshot().status;
+        status.probes[1].message = "\x1b[2Jwiped\u{9b}".into();
+        status.probes[1].since = Some(Timestamp::UNIX_EPOCH);
+        insta::assert_snapshot!(render(&status, Timestamp::from_second(252).unwrap(), Palette::default()));
+    }
+}

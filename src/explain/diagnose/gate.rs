@@ -1,0 +1,199 @@
+//! Gates that are closed, overridden, or out of step with their taints.
+
+use nodegate_probes::Verdict;
+
+use super::{Case, quote};
+use crate::config::Enforcement;
+use crate::explain::agents::Gate;
+use crate::explain::report::{Finding, Kind, Severity};
+use crate::node::Effect;
+use crate::state::{self, Await, BYPASS_KEY, GateState};
+use crate::words;
+
+const MOST_PODS: usize = 3;
+
+pub fn find(case: &Case<'_>) -> Vec<Finding> {
+    let of_gate = |gate: &Gate<'_>| match (gate.record.state, gate.present) {
+        (GateState::Closed, _) => Some(closed(case, gate)),
+        (_, Some(_)) if gate.is_enforced() => Some(stuck(case, gate)),
+        (GateState::TimedOut, _) => Some(timed_out(case, gate)),
+        _ => None,
+    };
+    case.gates.iter().filter_map(of_gate).chain(bypass(case)).collect()
+}
+
+fn closed(case: &Case<'_>, gate: &Gate<'_>) -> Finding {
+    let (title, record) = (gate.title(), gate.record);
+    let because = match (record.awaits.first(), &record.error) {
+        (Some(awaited), _) => format!(" because {}", cause(gate, awaited)),
+        (None, Some(_)) => " because its taint can't be removed".into(),
+        (None, None) => ", and about to open".into(),
+    };
+    let (kind, severity, summary) = match (gate.present, record.taints) {
+        (Some(_), _) => {
+            let severity = if gate.barrier().is_some() { Severity::Blocked } else { Severity::Warning };
+            (Kind::GateClosed, severity, format!("{title} is closed{because}"))
+        }
+        (None, Enforcement::DryRun) => (Kind::DryRun, Severity::Note, format!("{title} would be closed{because}")),
+        (None, _) => (Kind::TaintMissing, Severity::Warning, format!("{title} is closed and its taint is missing")),
+    };
+    let mut finding = Finding::new(kind, severity, summary).since(record.since);
+    awaits(case, gate, &mut finding);
+    let fate = match (gate.present, record.taints) {
+        (Some(_), Enforcement::Enforce) if record.awaits.is_empty() => "should go, since the gate's requirements hold",
+        (Some(_), Enforcement::Enforce) => "goes when the gate opens",
+        (Some(_), Enforcement::DryRun) => "is on the Node, and a dry run won't remove it when the gate opens",
+        (Some(_), Enforcement::Off) => "is on the Node; with `taints = \"off\"`, another controller must remove it",
+        (None, Enforcement::Enforce) => "should be on the Node, and is not",
+        (None, Enforcement::DryRun) => "would be added if this were not a dry run",
+        (None, Enforcement::Off) => "is not on the Node; with `taints = \"off\"`, another controller must add it",
+    };
+    finding.saw("taint", format!("{} {fate}", record.taint));
+    finding.saw("error", record.error.as_deref().unwrap_or_default());
+    if record.overdue {
+        finding.saw("timeout", "it has been closed for longer than its `timeout`");
+    }
+    doubt(case, gate, &mut finding);
+    if record.error.is_some() {
+        finding.then("with the agent's credentials, see what it may do", "nodegate validate --cluster");
+    }
+    if record.awaits.is_empty() {
+        return finding;
+    }
+    troubled_pods(case, &mut finding);
+    if !gate.agent.is_silent(case.now) {
+        finding.then("on the node or in the agent's pod, see every probe", "nodegate status");
+        if gate.is_enforced() && gate.present.is_some() {
+            let listed = case.facts.node.annotations.get(BYPASS_KEY).map(|names| format!("{names},"));
+            let bypass = format!("{BYPASS_KEY}={}{}", listed.unwrap_or_default(), gate.name);
+            let command = case.kubectl(&["annotate", "node", case.name(), "--overwrite", &bypass]);
+            finding.then("only if the check is wrong, let pods in anyway", command);
+        }
+    }
+    finding
+}
+
+/// What is wrong with one awaited thing, as a clause.
+fn cause(gate: &Gate<'_>, awaited: &Await) -> String {
+    let reason = awaited.reason.as_str();
+    match (&awaited.probe, &awaited.condition) {
+        (Some(probe), _) => match (reason, gate.state.probes.get(probe).map(|record| record.verdict)) {
+            ("Pending", _) => format!("probe {probe} has no result yet"),
+            ("Settling", _) => format!("probe {probe} hasn't passed for long enough"),
+            (_, Some(Verdict::Unknown)) => format!("probe {probe} can't tell"),
+            (_, Some(Verdict::Fail)) => format!("probe {probe} fails"),
+            _ => format!("probe {probe} doesn't pass"),
+        },
+        (None, Some(condition)) => match (reason, reason.strip_prefix("Not")) {
+            ("Missing", _) => format!("condition {condition} is missing"),
+            ("Stale", _) => format!("condition {condition} is stale"),
+            ("EarlierBoot", _) => format!("condition {condition} is from before the boot"),
+            (_, Some(wanted)) => format!("condition {condition} is not {wanted}"),
+            _ => format!("condition {condition} doesn't hold ({reason})"),
+        },
+        (None, None) if reason == "ShuttingDown" => "the host is shutting down".into(),
+        (None, None) => "the agent has stopped".into(),
+    }
+}
+
+fn awaits(case: &Case<'_>, gate: &Gate<'_>, finding: &mut Finding) {
+    for awaited in &gate.record.awaits {
+        let mut line = cause(gate, awaited);
+        let condition = awaited.condition.as_ref().and_then(|kind| case.facts.node.condition(kind));
+        if let Some(probe) = &awaited.probe {
+            line += &format!(" ({})", awaited.reason);
+            line.extend(gate.state.probes.get(probe).map(|record| format!(" for {}", case.age(record.since))));
+            line.extend(awaited.via.as_ref().map(|via| format!(", which holds up probe {via}")));
+            finding.saw("cause", line);
+            finding.saw("", condition.map_or("", |condition| &condition.message));
+        } else {
+            let beat = condition.and_then(|condition| condition.last_heartbeat_time);
+            line.extend(beat.map(|at| format!("; its writer last refreshed it {} ago", case.age(at))));
+            finding.saw("cause", line);
+            finding.saw("", condition.map(quote).unwrap_or_default());
+        }
+    }
+    if gate.record.more > 0 {
+        finding.saw("cause", format!("and {} more", gate.record.more));
+    }
+}
+
+/// Says so if the record may no longer be true.
+fn doubt(case: &Case<'_>, gate: &Gate<'_>, finding: &mut Finding) {
+    let silent = gate.agent.is_silent(case.now);
+    let when = if gate.is_from_earlier_boot() {
+        "an earlier boot".into()
+    } else {
+        format!("{} ago", case.age(gate.state.heartbeat.at))
+    };
+    if silent {
+        finding
+            .saw("agent", format!("all this is from {when}: the agent is silent, and moves no taint until it is back"));
+    } else if gate.is_from_earlier_boot() {
+        finding.saw("agent", "all this is from an earlier boot: the agent has yet to decide in this one");
+    }
+}
+
+fn troubled_pods(case: &Case<'_>, finding: &mut Finding) {
+    let pods = case.facts.pods.iter().flatten().filter(|pod| pod.is_daemon() || pod.is_system());
+    let mut troubled: Vec<_> = pods.filter_map(|pod| Some((pod, pod.trouble.as_ref()?))).collect();
+    // The others may only be waiting for the network that these provide.
+    troubled.sort_by_key(|(pod, _)| !pod.spec.host_network);
+    for (pod, trouble) in troubled.iter().take(MOST_PODS) {
+        finding.saw("pods", format!("{} is not Ready ({trouble})", pod.path()));
+    }
+    match troubled.first() {
+        Some((pod, _)) => finding
+            .then("see why this pod is not Ready", case.kubectl(&["describe", "pod", "-n", &pod.namespace, &pod.name])),
+        None => finding.then("see whether the pod that should provide this runs here", case.list_pods()),
+    }
+}
+
+fn stuck(case: &Case<'_>, gate: &Gate<'_>) -> Finding {
+    let blocks = gate.present.is_some_and(|taint| taint.effect != Effect::PreferNoSchedule);
+    let severity = if blocks { Severity::Blocked } else { Severity::Warning };
+    let summary = format!("{} is open, but its taint is on the Node", gate.title());
+    let mut finding = Finding::new(Kind::TaintStuck, severity, summary);
+    finding.saw("taint", &gate.record.taint);
+    finding.saw("gate", format!("it opened {} ago", case.age(gate.record.since)));
+    match &gate.record.error {
+        Some(error) => finding.saw("error", error),
+        None => finding.saw("cause", "something has put the taint back, and the agent hasn't removed it again"),
+    }
+    doubt(case, gate, &mut finding);
+    finding.then("on the node, see the agent's last error", "nodegate status");
+    finding
+}
+
+fn timed_out(case: &Case<'_>, gate: &Gate<'_>) -> Finding {
+    let summary = format!("{} gave up waiting and opened", gate.title());
+    let mut finding = Finding::new(Kind::TimedOut, Severity::Warning, summary).since(gate.record.since);
+    finding.saw("gate", "it has `on_timeout = \"open\"`, and its requirements still don't hold");
+    awaits(case, gate, &mut finding);
+    doubt(case, gate, &mut finding);
+    finding.then("on the node or in the agent's pod, see every probe", "nodegate status");
+    finding
+}
+
+fn bypass(case: &Case<'_>) -> Option<Finding> {
+    let value = case.facts.node.annotations.get(BYPASS_KEY)?;
+    let named: Vec<_> = case.gates.iter().filter(|gate| state::bypasses(&case.facts.node, gate.name)).collect();
+    let titles: Vec<_> = named.iter().map(|gate| gate.title()).collect();
+    let summary = match titles.as_slice() {
+        [] => "a bypass is set that names none of the node's gates".into(),
+        _ => format!("a bypass is set for {}", words::some_of(&titles)),
+    };
+    let obeyed = || named.iter().filter(|gate| gate.record.state == GateState::Bypassed);
+    let since = obeyed().map(|gate| gate.record.since).min();
+    let mut finding = Finding::new(Kind::Bypass, Severity::Warning, summary).since(since);
+    finding
+        .saw("bypass", format!("the annotation {BYPASS_KEY}={value} stays until it is removed, through reboots too"));
+    for gate in obeyed() {
+        awaits(case, gate, &mut finding);
+    }
+    for gate in named.iter().filter(|gate| gate.is_closed()) {
+        finding.saw("agent", format!("{} is still closed: its agent hasn't acted on the bypass", gate.title()));
+    }
+    finding.then("end it", case.kubectl(&["annotate", "node", case.name(), &format!("{BYPASS_KEY}-")]));
+    Some(finding)
+}

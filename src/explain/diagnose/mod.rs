@@ -1,0 +1,144 @@
+//! From facts to findings, with no I/O and no clock. Each file covers one family of findings.
+
+mod agent;
+mod deadlock;
+mod eviction;
+mod gate;
+mod kubelet;
+mod taints;
+
+use jiff::Timestamp;
+use nodegate_probes::text;
+
+use super::agents::{self, Agent, Gate};
+use super::facts::Facts;
+use super::report::{Finding, Kind, RecentEvent, Report, Severity};
+use super::timeline::timeline;
+use crate::config::Enforcement;
+use crate::node::Condition;
+use crate::words;
+
+const MOST_EVENTS: usize = 8;
+
+/// What every family of findings looks at.
+struct Case<'a> {
+    facts: &'a Facts,
+    agents: &'a [Agent],
+    gates: &'a [Gate<'a>],
+    now: Timestamp,
+}
+
+pub fn diagnose(facts: &Facts, now: Timestamp) -> Report {
+    let agents = agents::read(facts);
+    let gates = agents::gates(&agents, facts);
+    let findings = findings(facts, &agents, &gates, now);
+    let case = Case { facts, agents: &agents, gates: &gates, now };
+    Report {
+        node: facts.node.name.clone(),
+        blocked: findings.iter().any(|finding| finding.severity <= Severity::Reserved),
+        verdict: verdict(&facts.node.name, &findings),
+        findings,
+        agents: case.roll_call().iter().map(|line| text::message(line)).collect(),
+        timeline: timeline(facts, &agents, &gates),
+        events: recent_events(facts),
+        unchecked: facts.unchecked.iter().map(|line| text::message(line)).collect(),
+        at: now,
+    }
+}
+
+pub fn findings(facts: &Facts, agents: &[Agent], gates: &[Gate<'_>], now: Timestamp) -> Vec<Finding> {
+    let case = Case { facts, agents, gates, now };
+    let families = [kubelet::find, deadlock::find, gate::find, taints::find, eviction::find, agent::find];
+    let mut findings: Vec<_> = families.iter().flat_map(|find| find(&case)).collect();
+    findings.sort_by_key(|finding| (finding.severity, finding.kind));
+    findings
+}
+
+fn verdict(node: &str, findings: &[Finding]) -> String {
+    let Some(first) = findings.first() else { return format!("Pods can land on {node}.") };
+    let others = findings.iter().filter(|finding| finding.severity == first.severity).count() - 1;
+    let more = |noun| if others > 0 { format!(" (and {})", words::count(others, noun)) } else { String::new() };
+    match first.severity {
+        Severity::Blocked => format!("Pods can't land on {node}: {}{}.", first.summary, more("more reason")),
+        Severity::Reserved => format!("Only pods that tolerate its taints can land on {node}."),
+        Severity::Warning => format!("Pods can land on {node}, but {}{}.", first.summary, more("more warning")),
+        Severity::Note if findings.iter().any(|finding| finding.kind == Kind::DryRun) => {
+            format!("Pods can land on {node}, but couldn't if its gates were enforced.")
+        }
+        Severity::Note => format!("Pods can land on {node}."),
+    }
+}
+
+fn recent_events(facts: &Facts) -> Vec<RecentEvent> {
+    let mut events: Vec<_> = facts.events.iter().collect();
+    events.sort_by_key(|event| event.at);
+    let newest = events.iter().skip(events.len().saturating_sub(MOST_EVENTS));
+    newest
+        .map(|event| RecentEvent {
+            at: event.at,
+            warning: event.warning,
+            reason: text::one_line(&event.reason, 64),
+            message: text::message(&event.message),
+            count: event.count,
+        })
+        .collect()
+}
+
+impl Case<'_> {
+    fn name(&self) -> &str {
+        &self.facts.node.name
+    }
+
+    fn age(&self, then: Timestamp) -> String {
+        words::age(then, self.now)
+    }
+
+    fn kubectl(&self, words: &[&str]) -> String {
+        self.facts.commands.kubectl(words)
+    }
+
+    fn list_pods(&self) -> String {
+        self.kubectl(&[
+            "get",
+            "pods",
+            "-A",
+            "-o",
+            "wide",
+            "--field-selector",
+            &format!("spec.nodeName={}", self.name()),
+        ])
+    }
+
+    fn roll_call(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for agent in self.agents {
+            let Some(state) = agent.state() else { continue };
+            lines.push(format!("agent {} last wrote {} ago", agent.name, self.age(state.heartbeat.at)));
+            for gate in self.gates.iter().filter(|gate| gate.agent.name == agent.name) {
+                let state = match (gate.is_outdated(), gate.is_closed()) {
+                    (true, true) => "was closed in an earlier boot".into(),
+                    (true, false) => "was open in an earlier boot".into(),
+                    (false, _) => format!("is {}", gate.state_in_words()),
+                };
+                let how = match gate.record.taints {
+                    Enforcement::Enforce => "",
+                    Enforcement::DryRun => " (dry run)",
+                    Enforcement::Off => " (not enforced)",
+                };
+                lines.push(format!("{} {state}{how}", gate.title()));
+            }
+        }
+        if self.agents.is_empty() {
+            lines.push("no nodegate agent has written to this Node".into());
+        }
+        lines
+    }
+}
+
+/// `Ready=False (KubeletNotReady): its message`.
+fn quote(condition: &Condition) -> String {
+    let status = condition.status.map_or_else(|| "an invalid status".into(), |status| status.to_string());
+    let reason = if condition.reason.is_empty() { String::new() } else { format!(" ({})", condition.reason) };
+    let colon = if condition.message.is_empty() { "" } else { ": " };
+    format!("{}={status}{reason}{colon}{}", condition.kind, condition.message)
+}

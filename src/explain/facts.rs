@@ -1,0 +1,71 @@
+//! What was read from the cluster, as plain values.
+
+use jiff::Timestamp;
+
+use super::workloads::Workload;
+use crate::node::{Node, Taint};
+use crate::words::quoted;
+
+/// All but the Node may be missing: `None` and empty lists are what couldn't be read, or wasn't needed.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    pub node: Node,
+    pub cordoned: bool,
+    pub deleted: Option<Timestamp>,
+    /// `nodeInfo.bootID`: the boot in which the kubelet last spoke.
+    pub boot_id: Option<String>,
+    pub lease: Lease,
+    /// Those that are bound to the node.
+    pub pods: Option<Vec<Workload>>,
+    /// DaemonSets, and pods that no node has taken, which select the node and don't tolerate a closed gate's taint.
+    pub kept_out: Vec<Workload>,
+    pub rules: Vec<Rule>,
+    pub events: Vec<Event>,
+    pub unchecked: Vec<String>,
+    pub commands: Commands,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lease {
+    #[default]
+    Unread,
+    Missing,
+    Renewed(Timestamp),
+}
+
+/// A NodeReadinessRule.
+#[derive(Clone, Debug)]
+pub struct Rule {
+    pub name: String,
+    pub taint: Taint,
+    /// Each type, with the status that is required of it.
+    pub conditions: Vec<(String, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub at: Timestamp,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+    pub count: u64,
+}
+
+/// Writes suggested commands so that they reach the cluster that was read, and not the shell's current one.
+#[derive(Clone, Debug, Default)]
+pub struct Commands {
+    pub kubeconfig: Option<String>,
+    pub context: Option<String>,
+}
+
+impl Commands {
+    pub fn kubectl(&self, words: &[&str]) -> String {
+        format!("kubectl{} {}", self.flags(), words.iter().copied().map(quoted).collect::<Vec<_>>().join(" "))
+    }
+
+    /// Each with a space before it.
+    pub fn flags(&self) -> String {
+        let flags = [("--kubeconfig", &self.kubeconfig), ("--context", &self.context)];
+        flags.iter().filter_map(|(flag, value)| Some(format!(" {flag} {}", quoted(value.as_ref()?)))).collect()
+    }
+}

@@ -1,0 +1,110 @@
+//! A report as text: the verdict, then the findings, then the background.
+
+use jiff::Timestamp;
+
+use super::report::{Finding, Report, Severity};
+use crate::cli::output::{Palette, Style};
+use crate::words;
+
+/// The column in which a finding's text starts.
+const MARGIN: usize = 11;
+
+struct Page {
+    text: String,
+    palette: Palette,
+    width: usize,
+}
+
+/// Prose is wrapped at `width`, if there is one. Commands never are, so that they can be copied.
+pub fn render(report: &Report, palette: Palette, width: Option<usize>) -> String {
+    let mut page = Page { text: String::new(), palette, width: width.unwrap_or(usize::MAX) };
+    let style = match report.findings.first().map(|finding| finding.severity) {
+        Some(Severity::Blocked) => Style::Bad,
+        Some(Severity::Reserved | Severity::Warning) => Style::Warning,
+        _ => Style::Good,
+    };
+    page.hang("", None, &report.verdict, Some(style));
+    for finding in &report.findings {
+        page.finding(finding, report.at);
+    }
+    page.list("Not checked", &report.unchecked);
+    page.list("Agents and gates", &report.agents);
+    page.timeline(report);
+    page.events(report);
+    page.text
+}
+
+impl Page {
+    /// A label, and a text whose further lines line up with its first.
+    fn hang(&mut self, label: &str, label_style: Option<Style>, text: &str, style: Option<Style>) {
+        let paint =
+            |style: Option<Style>, text: &str| style.map_or(text.into(), |style| self.palette.paint(style, text));
+        let indent = label.chars().count();
+        for (number, line) in words::wrap(text, self.width.saturating_sub(indent).max(30)).iter().enumerate() {
+            let lead = if number == 0 { paint(label_style, label) } else { " ".repeat(indent) };
+            self.text += &format!("{lead}{}\n", paint(style, line));
+        }
+    }
+
+    fn heading(&mut self, text: &str) {
+        self.text += &format!("\n{}\n", self.palette.paint(Style::Strong, text));
+    }
+
+    fn finding(&mut self, finding: &Finding, now: Timestamp) {
+        let (word, style) = match finding.severity {
+            Severity::Blocked => ("BLOCKED", Style::Bad),
+            Severity::Reserved => ("RESERVED", Style::Warning),
+            Severity::Warning => ("WARNING", Style::Warning),
+            Severity::Note => ("NOTE", Style::Strong),
+        };
+        let age = finding.since.map(|since| format!(" (for {})", words::age(since, now))).unwrap_or_default();
+        self.text.push('\n');
+        self.hang(&format!("{word:MARGIN$}"), Some(style), &format!("{}{age}", finding.summary), Some(Style::Strong));
+        let label = |text: &str| format!("  {text:width$}", width = MARGIN - 2);
+        for evidence in &finding.evidence {
+            self.hang(&label(evidence.about), Some(Style::Faint), &evidence.text, None);
+        }
+        for (number, step) in finding.next.iter().enumerate() {
+            self.hang(
+                &label(if number == 0 { "next" } else { "" }),
+                Some(Style::Faint),
+                &format!("{}:", step.why),
+                None,
+            );
+            self.text += &format!("{:MARGIN$}  {}\n", "", self.palette.paint(Style::Strong, &step.command));
+        }
+    }
+
+    fn list(&mut self, heading: &str, lines: &[String]) {
+        if !lines.is_empty() {
+            self.heading(heading);
+        }
+        for line in lines {
+            self.hang("  ", None, line, None);
+        }
+    }
+
+    fn timeline(&mut self, report: &Report) {
+        let [first, second, ..] = report.timeline.as_slice() else { return };
+        // Counted from a boot long before, the seconds between the others would be rounded away.
+        let start = if second.at.duration_since(first.at).as_mins() < 10 { first.at } else { second.at };
+        self.heading(&format!("Last bring-up, {} ago", words::age(start, report.at)));
+        for moment in &report.timeline {
+            let seconds = moment.at.duration_since(start).as_secs();
+            let offset = format!("{}{}", if seconds < 0 { '-' } else { '+' }, words::span(seconds.abs()));
+            self.hang(&format!("  {offset:8} "), Some(Style::Faint), &moment.what, None);
+        }
+    }
+
+    fn events(&mut self, report: &Report) {
+        if !report.events.is_empty() {
+            self.heading("Recent events");
+        }
+        for event in &report.events {
+            let times = if event.count > 1 { format!(" ({} times)", event.count) } else { String::new() };
+            let kind = if event.warning { "Warning " } else { "" };
+            let text = format!("{kind}{}: {}{times}", event.reason, event.message);
+            self.hang(&format!("  {:8} ", words::age(event.at, report.at)), Some(Style::Faint), &text, None);
+        }
+    }
+}

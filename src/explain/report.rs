@@ -1,0 +1,121 @@
+//! What `explain` has to say. The JSON is a public format. All text is made harmless on its way in.
+
+use jiff::Timestamp;
+use nodegate_probes::text;
+use serde::Serialize;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub node: String,
+    /// A pod with no special tolerations can't be scheduled here.
+    pub blocked: bool,
+    pub verdict: String,
+    /// The likeliest root cause first.
+    pub findings: Vec<Finding>,
+    /// One line for each agent and each of its gates.
+    pub agents: Vec<String>,
+    pub timeline: Vec<Moment>,
+    pub events: Vec<RecentEvent>,
+    /// What couldn't be read, and so what may be missing.
+    pub unchecked: Vec<String>,
+    /// The time from which ages are counted.
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub kind: Kind,
+    pub severity: Severity,
+    pub summary: String,
+    pub since: Option<Timestamp>,
+    pub evidence: Vec<Evidence>,
+    pub next: Vec<Step>,
+}
+
+/// In the order in which they are shown: what can cause another stands before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Deleting,
+    ReadyUnknown,
+    Deadlock,
+    ReadyFalse,
+    Eviction,
+    SilentAgent,
+    GateClosed,
+    TaintStuck,
+    Pressure,
+    Cordon,
+    UnownedTaint,
+    StaleLease,
+    TaintMissing,
+    Bypass,
+    TimedOut,
+    UnreadableState,
+    BadConfig,
+    ProbeFailing,
+    DryRun,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Severity {
+    Blocked,
+    /// A taint that looks deliberate keeps out the pods that don't tolerate it.
+    Reserved,
+    Warning,
+    Note,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Evidence {
+    pub about: &'static str,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Step {
+    pub why: String,
+    pub command: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Moment {
+    pub at: Timestamp,
+    pub what: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RecentEvent {
+    pub at: Timestamp,
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+    pub count: u64,
+}
+
+impl Finding {
+    pub fn new(kind: Kind, severity: Severity, summary: impl AsRef<str>) -> Self {
+        let summary = text::message(summary.as_ref());
+        Self { kind, severity, summary, since: None, evidence: Vec::new(), next: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn since(self, since: impl Into<Option<Timestamp>>) -> Self {
+        Self { since: since.into(), ..self }
+    }
+
+    /// Adds a line of evidence, unless it is empty.
+    pub fn saw(&mut self, about: &'static str, text: impl AsRef<str>) {
+        let text = text::message(text.as_ref());
+        if !text.is_empty() {
+            self.evidence.push(Evidence { about, text });
+        }
+    }
+
+    pub fn then(&mut self, why: impl AsRef<str>, command: impl AsRef<str>) {
+        // A command that was cut short would be another command.
+        let command = text::one_line(command.as_ref(), usize::MAX);
+        self.next.push(Step { why: text::message(why.as_ref()), command });
+    }
+}

@@ -1,0 +1,159 @@
+//! One Node, by the same diagnosis as `explain`'s but from the Node alone.
+
+use jiff::Timestamp;
+use nodegate_probes::text;
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::wire;
+use crate::config::Enforcement;
+use crate::explain::agents::{self, Agent, Gate};
+use crate::explain::facts::Facts;
+use crate::explain::{Finding, Kind, Severity, findings};
+use crate::state::GateState;
+
+const NAME_LIMIT: usize = 80;
+
+/// A row, and when it changes by itself.
+#[derive(Debug, Deserialize)]
+#[serde(from = "wire::Node")]
+pub struct Entry {
+    pub row: Row,
+    /// When each agent is overdue.
+    due: Vec<(String, Timestamp)>,
+}
+
+/// The JSON is a public format.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Row {
+    pub name: String,
+    pub created: Timestamp,
+    /// Something other than a deliberate taint keeps pods out.
+    pub blocked: bool,
+    /// `Ready` alone, or what stands in the way.
+    pub status: Vec<&'static str>,
+    pub gates: Vec<Cell>,
+    pub agents: Vec<String>,
+    /// Those that are overdue, or haven't reported since a reboot.
+    pub silent_agents: Vec<String>,
+    pub bypass: bool,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Cell {
+    pub agent: String,
+    pub name: String,
+    pub state: GateState,
+    pub taints: Enforcement,
+    pub since: Timestamp,
+    /// The record is from an earlier boot.
+    pub outdated: bool,
+}
+
+impl Entry {
+    /// Brings the list of silent agents up to `now`, and says whether it grew.
+    pub fn age_to(&mut self, now: Timestamp) -> bool {
+        let overdue = self.due.extract_if(.., |(_, due)| *due <= now);
+        let before = self.row.silent_agents.len();
+        self.row.silent_agents.extend(overdue.map(|(agent, _)| agent));
+        self.row.silent_agents.len() > before
+    }
+}
+
+impl From<wire::Node> for Entry {
+    fn from(node: wire::Node) -> Self {
+        let facts = Facts::from(node);
+        let agents = agents::read(&facts);
+        let gates = agents::gates(&agents, &facts);
+        // At this time no agent is overdue: that is left to `age_to`.
+        let findings = findings(&facts, &agents, &gates, Timestamp::UNIX_EPOCH);
+        let name = |agent: &Agent| text::one_line(&agent.name, NAME_LIMIT);
+        let current = agents.iter().filter(|agent| !agent.rebooted);
+        let row = Row {
+            created: facts.node.created,
+            blocked: findings.iter().any(|finding| finding.severity == Severity::Blocked),
+            status: status(&findings),
+            gates: gates.iter().map(Cell::of).collect(),
+            agents: agents.iter().map(name).collect(),
+            silent_agents: agents.iter().filter(|agent| agent.rebooted).map(name).collect(),
+            bypass: findings.iter().any(|finding| finding.kind == Kind::Bypass),
+            notes: notes(&gates, &findings),
+            name: text::one_line(&facts.node.name, 253),
+        };
+        Self { row, due: current.filter_map(|agent| Some((name(agent), agent.due()?))).collect() }
+    }
+}
+
+impl Row {
+    /// Lower is shown first.
+    pub fn urgency(&self) -> u8 {
+        let remarkable = !self.silent_agents.is_empty() || self.gates.iter().any(|cell| !cell.state.is_open());
+        match (self.blocked, remarkable || !self.notes.is_empty()) {
+            (true, _) => 0,
+            (false, true) => 1,
+            (false, false) => 2,
+        }
+    }
+}
+
+impl Cell {
+    fn of(gate: &Gate<'_>) -> Self {
+        Self {
+            agent: text::one_line(&gate.agent.name, NAME_LIMIT),
+            name: text::one_line(gate.name, NAME_LIMIT),
+            state: gate.record.state,
+            taints: gate.record.taints,
+            since: gate.record.since,
+            outdated: gate.is_outdated(),
+        }
+    }
+
+    /// The gate's name, behind its agent's unless that is the default.
+    pub fn column(&self) -> String {
+        if self.agent == "default" { self.name.clone() } else { format!("{}/{}", self.agent, self.name) }
+    }
+}
+
+fn status(findings: &[Finding]) -> Vec<&'static str> {
+    let mut words = Vec::new();
+    for finding in findings {
+        let word = match (finding.kind, finding.severity) {
+            (Kind::Deleting, _) => "Deleting",
+            (_, Severity::Reserved) => "Reserved",
+            (_, Severity::Warning | Severity::Note) => continue,
+            (Kind::ReadyUnknown, _) => "Unreachable",
+            (Kind::ReadyFalse, _) => "NotReady",
+            (Kind::GateClosed, _) => "Gated",
+            (Kind::Pressure, _) => "Pressure",
+            (Kind::Cordon, _) => "Cordoned",
+            (Kind::TaintStuck | Kind::UnownedTaint, _) => "Tainted",
+            _ => continue,
+        };
+        if !words.contains(&word) {
+            words.push(word);
+        }
+    }
+    if words.is_empty() { vec!["Ready"] } else { words }
+}
+
+fn notes(gates: &[Gate<'_>], findings: &[Finding]) -> Vec<String> {
+    let causes = gates.iter().filter(|gate| gate.is_closed()).filter_map(|gate| gate.record.awaits.first());
+    let causes = causes.map(|awaited| match awaited.probe.as_ref().or(awaited.condition.as_ref()) {
+        Some(what) => format!("{what}: {}", awaited.reason),
+        None => awaited.reason.clone(),
+    });
+    let refused = gates.iter().any(|gate| gate.record.error.is_some()).then_some("a taint can't be moved");
+    let remarks = findings.iter().filter_map(|finding| match (finding.kind, finding.severity) {
+        (Kind::UnownedTaint, Severity::Blocked) | (Kind::Pressure | Kind::ProbeFailing, _) => Some(&*finding.summary),
+        (Kind::TaintStuck, _) => Some("an open gate's taint is still there"),
+        (Kind::TaintMissing, _) => Some("a closed gate's taint is missing"),
+        (Kind::Bypass, _) => Some("bypass set"),
+        (Kind::BadConfig, _) => Some("configuration rejected"),
+        (Kind::UnreadableState, _) => Some("unreadable record"),
+        _ => None,
+    });
+    let mut notes: Vec<_> =
+        causes.chain(remarks.chain(refused).map(Into::into)).map(|note| text::one_line(&note, 200)).collect();
+    notes.dedup();
+    notes
+}

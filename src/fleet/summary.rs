@@ -1,0 +1,60 @@
+//! The fleet in one line.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::Serialize;
+
+use super::Row;
+use crate::config::Enforcement;
+use crate::words::count;
+
+/// Each number is one of nodes. The JSON is a public format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Summary {
+    pub nodes: usize,
+    pub blocked: usize,
+    /// By gate.
+    pub waiting: BTreeMap<String, usize>,
+    pub dry_run_would_taint: usize,
+    pub silent: usize,
+    pub bypassed: usize,
+    pub without_agent: usize,
+}
+
+impl Summary {
+    pub fn of<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Self {
+        let mut summary = Self::default();
+        for row in rows {
+            let closed = row.gates.iter().filter(|cell| !cell.state.is_open());
+            let (tried, real): (Vec<_>, Vec<_>) = closed.partition(|cell| cell.taints == Enforcement::DryRun);
+            for cell in real {
+                *summary.waiting.entry(cell.column()).or_default() += 1;
+            }
+            summary.nodes += 1;
+            summary.blocked += usize::from(row.blocked);
+            summary.dry_run_would_taint += usize::from(!tried.is_empty());
+            summary.silent += usize::from(!row.silent_agents.is_empty());
+            summary.bypassed += usize::from(row.bypass);
+            summary.without_agent += usize::from(row.agents.is_empty());
+        }
+        summary
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let blocked = if self.blocked == 0 { "none".into() } else { self.blocked.to_string() };
+        write!(f, "{}, {blocked} blocked", count(self.nodes, "node"))?;
+        for (gate, nodes) in &self.waiting {
+            write!(f, "; {nodes} waiting on gate \"{gate}\"")?;
+        }
+        let others = [
+            (self.dry_run_would_taint, "that a dry run would taint"),
+            (self.silent, "with a silent agent"),
+            (self.bypassed, "with a bypass"),
+            (self.without_agent, "with no agent"),
+        ];
+        others.iter().filter(|(nodes, _)| *nodes > 0).try_for_each(|(nodes, what)| write!(f, "; {nodes} {what}"))
+    }
+}

@@ -1,0 +1,88 @@
+//! Ages, counts and lists, as the commands write them for people.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+
+/// Two units at most, as kubectl writes it: `45s`, `4m12s`, `14m`, `3h5m`, `12d`.
+pub fn span(seconds: i64) -> String {
+    let seconds = seconds.max(0);
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    let pair = |large, unit, small, small_unit| match small {
+        0 => format!("{large}{unit}"),
+        _ => format!("{large}{unit}{small}{small_unit}"),
+    };
+    match seconds {
+        0..60 => format!("{seconds}s"),
+        60..600 => pair(minutes, "m", seconds % 60, "s"),
+        600..3600 => format!("{minutes}m"),
+        3600..86_400 => pair(hours, "h", minutes % 60, "m"),
+        86_400..691_200 => pair(days, "d", hours % 24, "h"),
+        _ => format!("{days}d"),
+    }
+}
+
+/// A time in the future, by a clock that is ahead, is `0s` old.
+pub fn age(then: Timestamp, now: Timestamp) -> String {
+    span(now.duration_since(then).as_secs())
+}
+
+/// `1 pod`, `2 pods`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `a, b, c and 2 more`.
+pub fn some_of(names: &[impl Display]) -> String {
+    const MOST: usize = 3;
+    let named = names.iter().take(MOST).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    if names.len() > MOST { format!("{named} and {} more", names.len() - MOST) } else { named }
+}
+
+/// One word of a command that someone will paste into a shell.
+pub fn quoted(word: &str) -> String {
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,@".contains(c)) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}
+
+/// Breaks a line at spaces. A word that is longer than `width` stays whole.
+pub fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split(' ') {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + 1 + word.chars().count() <= width => line.extend([" ", word]),
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn spans_lose_their_small_unit_as_they_grow() {
+        let spans = [-5, 59, 60, 252, 601, 3600, 11_100, 90_000, 1_100_000].map(span);
+        assert_eq!(spans, ["0s", "59s", "1m", "4m12s", "10m", "1h", "3h5m", "1d1h", "12d"]);
+    }
+
+    #[test]
+    fn a_shell_reads_a_quoted_word_back() {
+        for word in ["", "plain/a-b", "a b", "it's", "$(echo x)", "`echo x`;*", "\\'\"", "~", "#"] {
+            let script = format!("printf '[%s]' {}", quoted(word));
+            let echoed = Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+            assert_eq!(String::from_utf8(echoed).unwrap(), format!("[{word}]"));
+        }
+    }
+
+    #[test]
+    fn wrapping_keeps_words_whole() {
+        assert_eq!(wrap("a bb /a/long/path c", 4), ["a bb", "/a/long/path", "c"]);
+    }
+}

@@ -1,0 +1,98 @@
+//! The alerts, the dashboard and the manual agree with the agent and with each other.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::Command;
+
+use nodegate::observe::metrics::METRICS;
+use regex_lite::Regex;
+use serde_json::{Value, json};
+
+use crate::support::finish;
+
+const ALERTS: &str = include_str!("../../packaging/monitoring/alerts.yaml");
+const ALERT_TESTS: &str = include_str!("../../packaging/monitoring/alerts.test.yaml");
+const DASHBOARD: &str = include_str!("../../packaging/monitoring/dashboard.json");
+const MANUAL: &str = include_str!("../../docs/operations.md");
+
+/// Prometheus' own, and a stable one of kube-state-metrics, with their labels.
+const FOREIGN: &[(&str, &[&str])] = &[("up", &["job"]), ("kube_node_status_condition", &["condition", "status"])];
+const PROMQL_WORDS: &[&str] = &["and", "or", "unless", "by", "on"];
+
+fn alerts() -> Vec<Value> {
+    let file: Value = serde_saphyr::from_str(ALERTS).unwrap();
+    file["groups"].as_array().unwrap().iter().flat_map(|group| group["rules"].as_array().unwrap().clone()).collect()
+}
+
+fn dashboard_queries() -> Vec<String> {
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let targets = dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    targets.map(|target| target["expr"].as_str().unwrap().replace("$__rate_interval", "5m")).collect()
+}
+
+/// The words of a query that are neither a function, an operator, a known metric nor a label of one that it uses.
+fn unknown_words(query: &str) -> Vec<String> {
+    let bare = Regex::new(r#""[^"]*"|\[[^\]]*\]"#).unwrap().replace_all(query, "");
+    let word = Regex::new(r"[a-z_]\w*(\(| by )?").unwrap();
+    let words: BTreeSet<_> =
+        word.find_iter(&bare).map(|it| it.as_str()).filter(|it| !it.ends_with(['(', ' '])).collect();
+    let metrics = METRICS.iter().map(|metric| (metric.name, metric.labels())).chain(FOREIGN.iter().copied());
+    let mut known = BTreeSet::from(["node"]);
+    for (name, labels) in metrics.filter(|(name, _)| words.contains(name)) {
+        known.extend(labels.iter().chain([&name]));
+    }
+    words.difference(&known).filter(|word| !PROMQL_WORDS.contains(word)).map(ToString::to_string).collect()
+}
+
+#[test]
+fn queries_use_only_metrics_and_labels_that_exist() {
+    assert_eq!(unknown_words("max by (probe) (nodegate_gate_open > nodegate_typo)"), ["nodegate_typo", "probe"]);
+    let alerts = alerts().into_iter().map(|alert| alert["expr"].as_str().unwrap().to_owned());
+    let variables = Regex::new(r"label_values\([^)]*\)").unwrap();
+    let variables = variables.find_iter(DASHBOARD).map(|query| query.as_str().to_owned());
+    for query in alerts.chain(dashboard_queries()).chain(variables) {
+        assert_eq!(unknown_words(&query), [""; 0], "{query}");
+    }
+}
+
+#[test]
+fn each_alert_has_a_test_and_a_runbook_section() {
+    for alert in alerts() {
+        let name = alert["alert"].as_str().unwrap();
+        assert_eq!(alert["annotations"]["runbook"], format!("docs/operations.md#{}", name.to_lowercase()));
+        assert!(MANUAL.contains(&format!("\n### {name}\n")), "{name} has no section");
+        assert!(ALERT_TESTS.contains(&format!("- alertname: {name}\n")), "{name} never fires in a test");
+    }
+}
+
+#[test]
+fn promtool_passes_the_alerts_and_parses_the_dashboards_queries() {
+    let Some(promtool) = nodegate_skip::program("promtool") else { return };
+    let rules: Vec<_> = dashboard_queries()
+        .iter()
+        .zip(0..)
+        .map(|(query, n)| json!({"record": format!("q{n}"), "expr": query}))
+        .collect();
+    let queries = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&queries, json!({"groups": [{"name": "dashboard", "rules": rules}]}).to_string()).unwrap();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("packaging/monitoring");
+    for args in [
+        &["check", "rules", "alerts.yaml", queries.path().to_str().unwrap()][..],
+        &["test", "rules", "alerts.test.yaml"],
+    ] {
+        let ran = finish(Command::new(&promtool).args(args).current_dir(&folder));
+        assert_eq!(ran.code, 0, "{}{}", ran.stdout, ran.stderr);
+    }
+}
+
+#[test]
+fn the_manual_lists_exactly_the_metrics() {
+    let row = |metric: &nodegate::observe::metrics::Metric| {
+        let labels =
+            if metric.labels().is_empty() { String::new() } else { format!("{{{}}}", metric.labels().join(",")) };
+        format!("| `{}{labels}` | {} |", metric.name, metric.help)
+    };
+    let expected: Vec<_> = METRICS.iter().map(row).collect();
+    let listed: Vec<_> = MANUAL.lines().filter(|line| line.starts_with("| `nodegate_")).collect();
+    assert!(listed == expected, "the table in docs/operations.md should be:\n{}", expected.join("\n"));
+}
