@@ -22,6 +22,7 @@
 //! | an API server | [`ControlPlane::shared`]; [`ControlPlane::start`] to stop it, add a scheduler or change what is cluster-wide |
 //! | an outage | [`Proxy`] and [`Cluster::via`], or [`ControlPlane::stop_api_server`] |
 //! | 429, 5xx, lost and late writes, expired watches, rotated CAs | [`FaultProxy`] |
+//! | a wall clock that jumps | [`WallClock`] |
 //! | credentials | [`Identity`], [`Cluster::kubeconfig`], [`Cluster::api_as`] |
 //! | any request | [`Cluster::api`] |
 //! | who asked for what | [`Cluster::requests`] |
@@ -46,6 +47,7 @@ mod faults;
 mod gpus;
 mod host;
 mod kernel_log;
+pub mod measure;
 mod node;
 mod pki;
 mod port;
@@ -64,7 +66,7 @@ pub use api::{Api, ApiError, Patch};
 pub use audit::Request;
 pub use cluster::{AGENTS_GROUP, Cluster, Identity};
 pub use control_plane::{ControlPlane, Options, SHARED_VARIABLE};
-pub use faults::{Exchange, Fault, FaultProxy, Injected};
+pub use faults::{Exchange, Fault, FaultProxy, Injected, WallClock};
 pub use gpus::FakeGpus;
 pub use host::FakeHost;
 pub use kernel_log::FakeKernelLog;

@@ -1,5 +1,6 @@
 //! A proxy in front of the real API server that speaks its protocol, and fails on demand.
 
+mod clock;
 mod connection;
 mod exchange;
 mod rule;
@@ -14,6 +15,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use tokio::sync::watch;
 
+pub use self::clock::WallClock;
 use self::connection::Listener;
 pub use self::exchange::Exchange;
 use self::rule::Rule;

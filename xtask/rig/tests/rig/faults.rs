@@ -150,3 +150,12 @@ async fn connections_are_refused_or_fall_silent() {
     assert_eq!(stuck.await.unwrap_err().code, 0);
     assert_eq!(proxy.requests().len(), 2);
 }
+
+#[test]
+fn a_wall_clock_shifts_one_process() {
+    let clock = nodegate_rig::WallClock::new();
+    clock.shift(-7200);
+    let output = std::process::Command::new("date").arg("+%s").envs(clock.environment()).output().unwrap();
+    let told: i64 = String::from_utf8(output.stdout).unwrap().trim().parse().unwrap();
+    assert!((7200..7300).contains(&(jiff::Timestamp::now().as_second() - told)));
+}
