@@ -1,6 +1,8 @@
 //! `cargo xtask`: the project's own commands.
 
+mod bench;
 mod cargo;
+mod chaos;
 mod demo;
 mod package;
 mod test;
@@ -12,6 +14,11 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
+    /// Measure speed and footprint, for one agent and for a fleet
+    #[command(disable_help_flag = true)]
+    Bench(bench::Args),
+    /// Check the agent's promises under a random mix of faults
+    Chaos(chaos::Args),
     /// Show a pod waiting for a new node's cloud controller, network and storage
     Demo(demo::Args),
     /// Build a .deb, an .rpm, a tarball and an OCI image
@@ -23,6 +30,8 @@ enum Task {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Bench(args) => bench::run(args),
+        Task::Chaos(args) => chaos::run(args).await,
         Task::Demo(args) => demo::run(args).await,
         Task::Package(args) => package::run(args),
         Task::Test(args) => test::run(args).await,

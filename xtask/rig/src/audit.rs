@@ -13,6 +13,7 @@ pub(crate) const LOG: &str = "audit.log";
 /// One request. `verb` is as RBAC has it: `get`, `list`, `watch`, `create`, `patch`…
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub user: String,
     pub verb: String,
     pub resource: String,
     /// Empty if there is none.
@@ -44,6 +45,7 @@ pub(crate) fn policy() -> Value {
     })
 }
 
+/// Those of every user whose name starts with `user`.
 pub(crate) fn requests(log: &Path, user: &str) -> Vec<Request> {
     let log = fs::read(log).expect("this control plane keeps an audit log");
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
@@ -54,8 +56,9 @@ pub(crate) fn requests(log: &Path, user: &str) -> Vec<Request> {
         // The last line may be half written.
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
         // A watch is logged when it starts and when it ends.
-        .filter(|entry| entry["user"]["username"] == user && seen.insert(text(&entry["auditID"])))
+        .filter(|entry| text(&entry["user"]["username"]).starts_with(user) && seen.insert(text(&entry["auditID"])))
         .map(|entry| Request {
+            user: text(&entry["user"]["username"]),
             verb: text(&entry["verb"]),
             resource: text(&entry["objectRef"]["resource"]),
             subresource: text(&entry["objectRef"]["subresource"]),

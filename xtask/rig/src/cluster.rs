@@ -152,7 +152,14 @@ impl Cluster {
     /// What a user (`nodegate:NODE`, say) has asked for so far, from the audit log. A request is logged as it is
     /// answered, so a watcher can see its effect a moment earlier.
     pub fn requests(&self, user: &str) -> Vec<Request> {
-        audit::requests(&self.folder.join(audit::LOG), user)
+        let mut requests = self.requests_of_all(user);
+        requests.retain(|request| request.user == user);
+        requests
+    }
+
+    /// The same for every user whose name starts with `prefix`.
+    pub fn requests_of_all(&self, prefix: &str) -> Vec<Request> {
+        audit::requests(&self.folder.join(audit::LOG), prefix)
     }
 
     fn credentials(&self, user: &str, groups: &[String]) -> Credentials {

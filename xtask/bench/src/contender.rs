@@ -1,0 +1,162 @@
+//! nodegate or a peer, with its default settings, making three HTTP checks on a Node of its own.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Result;
+use nodegate_rig::measure::Usage;
+use nodegate_rig::{AGENTS_GROUP, Agent, Cluster, FakeHost, Identity, Port, Process, Snapshot, TestNode};
+use serde_json::json;
+
+pub const CONDITIONS: [&str; 3] = ["CheckA", "CheckB", "CheckC"];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Nodegate,
+    Reporter,
+    ProblemDetector,
+}
+
+pub struct Contender {
+    pub program: Program,
+    binary: PathBuf,
+    pub node: TestNode,
+    /// Who it is to the API server.
+    pub user: String,
+    host: FakeHost,
+    agent: Option<Agent>,
+    processes: Vec<Process>,
+}
+
+/// Those whose binary the environment names.
+pub fn peers() -> Vec<(Program, PathBuf)> {
+    let named = [(Program::Reporter, "NODEGATE_BENCH_REPORTER"), (Program::ProblemDetector, "NODEGATE_BENCH_NPD")];
+    named.into_iter().filter_map(|(program, variable)| Some((program, env::var_os(variable)?.into()))).collect()
+}
+
+impl Program {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nodegate => "nodegate",
+            Self::Reporter => "three reporters",
+            Self::ProblemDetector => "node-problem-detector",
+        }
+    }
+
+    pub fn says_healthy(self, node: &Snapshot, condition: &str) -> Option<bool> {
+        Some((node.status(condition)? == "True") != (self == Self::ProblemDetector))
+    }
+}
+
+impl Contender {
+    /// Does all that comes before its start.
+    pub async fn prepare(cluster: &Cluster, program: Program, binary: &Path) -> Result<Self> {
+        let (node, host) = (TestNode::new(cluster, "contender").register().await, FakeHost::new());
+        let name = node.name();
+        let user = match program {
+            Program::Nodegate => format!("nodegate:{name}"),
+            Program::ProblemDetector => format!("peer:{name}"),
+            Program::Reporter => {
+                host.write("account/token", cluster.token("default", name, None).await);
+                host.write("account/ca.crt", &cluster.authority().0.certificate);
+                format!("system:serviceaccount:default:{name}")
+            }
+        };
+        if program != Program::Nodegate {
+            // The reporter replaces the whole status, which the agents' role doesn't allow.
+            let binding = json!({
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRoleBinding",
+                "metadata": {"name": name},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "system:node"},
+                "subjects": [{"kind": "User", "name": user}],
+            });
+            cluster.api().apply(&binding).await?;
+        }
+        Ok(Self { program, binary: binary.to_owned(), node, user, host, agent: None, processes: Vec::new() })
+    }
+
+    pub fn start(&mut self, url: &str) -> Result<()> {
+        let commands = match self.program {
+            Program::Nodegate => {
+                let probe = |name: &&str| {
+                    format!("[probe.{}]\nkind = 'http'\nurl = '{url}'\ncondition = '{name}'\n", name.to_lowercase())
+                };
+                let agent = Agent::new(&self.binary, &CONDITIONS.iter().map(probe).collect::<String>());
+                self.agent = Some(agent.on(&self.node, &self.host).listening().started());
+                Vec::new()
+            }
+            Program::Reporter => CONDITIONS.iter().map(|condition| self.reporter(condition, url)).collect(),
+            Program::ProblemDetector => vec![self.problem_detector(url)],
+        };
+        for command in commands {
+            self.processes.push(Process::spawn_logged(command, &self.host.path("log"))?);
+        }
+        Ok(())
+    }
+
+    /// It takes credentials only from a pod's path, so it gets a mount namespace in which that exists.
+    fn reporter(&self, condition: &str, url: &str) -> Command {
+        let script = r#"mount -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
+            cp -r "$1" /var/run/secrets/kubernetes.io/serviceaccount && exec "$0""#;
+        let server = self.node.cluster().address();
+        let mut command = Command::new("unshare");
+        command
+            .args(["--map-root-user", "--mount", "sh", "-c", script])
+            .arg(&self.binary)
+            .arg(self.host.path("account"));
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).envs([
+            ("KUBERNETES_SERVICE_HOST", server.ip().to_string()),
+            ("KUBERNETES_SERVICE_PORT", server.port().to_string()),
+            ("METRICS_BIND_ADDRESS", Port::reserve().address().to_string()),
+        ]);
+        command.envs([("NODE_NAME", self.node.name()), ("CONDITION_TYPE", condition), ("CHECK_ENDPOINT", url)]);
+        command
+    }
+
+    fn problem_detector(&self, url: &str) -> Command {
+        self.host.write_executable("check", format!("#!/bin/sh\ncurl --silent --fail --noproxy '*' {url} || exit 1\n"));
+        let rule =
+            |name| json!({"type": "permanent", "condition": name, "reason": "Down", "path": self.host.path("check")});
+        let monitor = json!({
+            "plugin": "custom",
+            "source": "bench",
+            "conditions": CONDITIONS.map(|name| json!({"type": name, "reason": "Up", "message": "up"})),
+            "rules": CONDITIONS.map(rule),
+        });
+        self.host.write("monitor.json", monitor.to_string());
+        let cluster = self.node.cluster();
+        let kubeconfig = cluster.kubeconfig(&Identity::user(&self.user, &[AGENTS_GROUP]));
+        let mut command = Command::new(&self.binary);
+        command.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path))).args([
+            format!("--hostname-override={}", self.node.name()),
+            format!("--apiserver-override={}?inClusterConfig=false&auth={}", cluster.url(), kubeconfig.display()),
+            format!("--config.custom-plugin-monitor={}", self.host.path("monitor.json").display()),
+            format!("--port={}", Port::reserve().address().port()),
+            format!("--prometheus-port={}", Port::reserve().address().port()),
+        ]);
+        command
+    }
+
+    /// Of all its processes together, without their children.
+    pub fn usage(&self) -> Result<Usage> {
+        let pids = self.agent.iter().map(Agent::pid).chain(self.processes.iter().map(Process::id));
+        pids.map(Usage::of).try_fold(Usage::default(), |sum, one| {
+            one.map(|one| Usage {
+                resident_kib: sum.resident_kib + one.resident_kib,
+                anonymous_kib: sum.anonymous_kib + one.anonymous_kib,
+                cpu: sum.cpu + one.cpu,
+                ..sum
+            })
+        })
+    }
+}
+
+impl Drop for Contender {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", std::fs::read_to_string(self.host.path("log")).unwrap_or_default());
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A fleet's figures, from the API server's audit log.
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use nodegate_rig::Request;
+use nodegate_rig::measure::mib;
+
+use super::{Run, Span};
+use crate::table::{Table, verdict};
+
+pub fn seconds(span: &Span) -> f64 {
+    span.end.duration_since(span.start).as_secs_f64()
+}
+
+pub fn is_node_write(request: &Request) -> bool {
+    request.is_write() && request.resource == "nodes"
+}
+
+pub fn is_read(request: &Request) -> bool {
+    request.verb == "get" || request.verb == "list"
+}
+
+impl Run {
+    pub fn bring_up_seconds(&self) -> f64 {
+        seconds(&self.first_reports) + seconds(&self.opening)
+    }
+
+    fn during<'a>(&'a self, span: &'a Span) -> impl Iterator<Item = &'a Request> {
+        self.requests.iter().filter(|request| (span.start..=span.end).contains(&request.received))
+    }
+
+    /// How many such requests came in each of `parts` equal parts of the span.
+    pub fn histogram(&self, span: &Span, parts: usize, kind: impl Fn(&Request) -> bool) -> Vec<usize> {
+        let mut counts = vec![0; parts];
+        for request in self.during(span).filter(|request| kind(request)) {
+            let part = seconds(&(span.start..request.received)) / seconds(span) * parts as f64;
+            counts[(part as usize).min(parts - 1)] += 1;
+        }
+        counts
+    }
+
+    fn each_node(&self, span: &Span, kind: impl Fn(&Request) -> bool) -> f64 {
+        self.during(span).filter(|request| kind(request)).count() as f64 / self.nodes as f64
+    }
+
+    /// From the gaps between each agent's reports: a count would depend on where the span cuts a wave of them.
+    fn steady_rate(&self) -> f64 {
+        let (mut last, mut gaps) = (HashMap::<&str, Timestamp>::new(), Vec::<SignedDuration>::new());
+        for request in self.requests.iter().filter(|request| request.is("patch", "nodes/status")) {
+            let before = last.insert(&request.user, request.received);
+            gaps.extend(
+                before
+                    .filter(|_| self.steady.contains(&request.received))
+                    .map(|at| at.duration_until(request.received)),
+            );
+        }
+        (self.nodes * gaps.len()) as f64 / gaps.iter().map(SignedDuration::as_secs_f64).sum::<f64>()
+    }
+}
+
+pub fn table(runs: &[Run]) -> Table {
+    let sizes = runs.iter().map(|run| format!("{} nodes", run.nodes));
+    let mut table = Table::new(["measure".to_owned()].into_iter().chain(sizes).chain(["goal".into(), String::new()]));
+    // A goal is met only if every size meets it.
+    let mut row = |measure: &str, goal: &str, cell: &dyn Fn(&Run) -> (String, bool)| {
+        let (cells, met): (Vec<_>, Vec<_>) = runs.iter().map(cell).unzip();
+        let verdict = if goal.is_empty() { "" } else { verdict(!met.contains(&false)) };
+        table.row([measure.to_owned()].into_iter().chain(cells).chain([goal.into(), verdict.into()]));
+    };
+    let bring_up = |run: &Run| run.first_reports.start..run.opening.end;
+    let each_ms = |run: &Run| run.bring_up_seconds() * 1000.0 / run.nodes as f64;
+
+    row("all start → all have reported", "", &|run| (format!("{:.1} s", seconds(&run.first_reports)), true));
+    row("last probe passes → all gates open", "", &|run| (format!("{:.1} s", seconds(&run.opening)), true));
+    row("both, for each node", "grows by ≤ 10%", &|run| {
+        (format!("{:.1} ms", each_ms(run)), each_ms(run) <= 1.1 * each_ms(&runs[0]))
+    });
+    row("CPU in both: API server; all agents", "", &|run| {
+        (format!("{:.0} s; {:.0} s", run.server_cpu.as_secs_f64(), run.agents_cpu.as_secs_f64()), true)
+    });
+    row("a node's writes in both, applied", "≤ 3", &|run| {
+        let writes = run.each_node(&bring_up(run), |request| is_node_write(request) && request.code == 200);
+        (format!("{writes:.2}"), writes < 3.005)
+    });
+    row("a node's requests in both that failed or were turned away", "", &|run| {
+        (format!("{:.2}", run.each_node(&bring_up(run), |request| !(200..300).contains(&request.code))), true)
+    });
+    row("steady writes a second, against nodes ÷ heartbeat", "within 15%", &|run| {
+        let excess = run.steady_rate() / (run.nodes as f64 / run.heartbeat.as_secs_f64()) - 1.0;
+        (format!("{:.1} ({:+.0}%)", run.steady_rate(), 100.0 * excess), excess.abs() <= 0.15)
+    });
+    row("the busiest tenth of the first heartbeat period, against that rate", "≤ 1.5×", &|run| {
+        let busiest = run.histogram(&run.steady, 10, is_node_write).into_iter().max().unwrap_or_default();
+        let times = busiest as f64 / (seconds(&run.steady) / 10.0) / run.steady_rate();
+        (format!("{times:.1}×"), times <= 1.5)
+    });
+    row("steady reads", "none", &|run| {
+        let reads = run.during(&run.steady).filter(|request| is_read(request)).count();
+        (reads.to_string(), reads == 0)
+    });
+    row("freshness deadline → taint: earliest; latest", "0 to 1 s", &|run| {
+        let earliest = run.lateness.iter().copied().fold(f64::MAX, f64::min);
+        let latest = run.lateness.iter().copied().fold(f64::MIN, f64::max);
+        (format!("{:.0} ms; {:.0} ms", earliest * 1000.0, latest * 1000.0), earliest >= 0.0 && latest <= 1.0)
+    });
+    row("API server starts again → all watch again", "", &|run| (format!("{:.1} s", seconds(&run.recovery)), true));
+    row("requests in that: for each node; in the busiest second", "", &|run| {
+        let counts = run.histogram(&run.recovery, seconds(&run.recovery).ceil() as usize, |_| true);
+        (format!("{:.1}; {}", run.each_node(&run.recovery, |_| true), counts.iter().max().unwrap_or(&0)), true)
+    });
+    row("gates closed by the restart", "none", &|run| (run.closed_by_restart.to_string(), run.closed_by_restart == 0));
+    row("peak memory: API server; all agents", "", &|run| {
+        (format!("{:.0} MiB; {:.0} MiB", mib(run.server_peak_kib), mib(run.agents_peak_kib)), true)
+    });
+    table
+}

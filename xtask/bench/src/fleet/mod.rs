@@ -1,0 +1,198 @@
+//! Thousands of real agents against one real API server.
+
+mod agents;
+mod figures;
+mod plot;
+mod witness;
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jiff::Timestamp;
+use nodegate_rig::measure::{Usage, parse_duration};
+use nodegate_rig::{Api, ControlPlane, FakeHost, Identity, Patch, Process, Request};
+use serde_json::json;
+use tokio::time::sleep;
+
+pub use self::agents::{AGENTS_VARIABLE, run_agents};
+use self::witness::Witness;
+
+const BOOT_TAINT: &str = "readiness.k8s.io/boot";
+const FRESH_TAINT: &str = "readiness.k8s.io/fresh";
+const USERS: &str = "nodegate:node-";
+/// So many Nodes get a freshness deadline, at a pace that leaves the server able to keep up.
+const DEADLINES: usize = 200;
+const DEADLINE_PACE: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+#[group(id = "fleet")]
+pub struct Args {
+    /// The fleets' sizes
+    #[arg(long, value_delimiter = ',', default_value = "1000,2000,5000", value_name = "N,N")]
+    nodes: Vec<std::num::NonZeroUsize>,
+    /// The fleet's heartbeat, and so the length of its steady phase. Its freshness limit is a tenth of it
+    #[arg(long, default_value = "2m", value_parser = parse_duration)]
+    heartbeat: Duration,
+    /// Where the fleet's plot goes
+    #[arg(long, default_value = "target/fleet.svg", value_name = "FILE")]
+    plot: PathBuf,
+}
+
+type Span = Range<Timestamp>;
+
+/// What happened to one fleet.
+struct Run {
+    nodes: usize,
+    heartbeat: Duration,
+    /// From the start of all agents until each has reported, and from the signal until every gate is open.
+    first_reports: Span,
+    opening: Span,
+    /// CPU time in those two.
+    server_cpu: Duration,
+    agents_cpu: Duration,
+    steady: Span,
+    /// When freshness deadlines were set and passed, and by how many seconds each taint came after its own.
+    freshness: Span,
+    lateness: Vec<f64>,
+    /// From the start of the new API server's process until every agent has a watch again.
+    recovery: Span,
+    closed_by_restart: usize,
+    agents_peak_kib: u64,
+    server_peak_kib: u64,
+    requests: Vec<Request>,
+}
+
+pub async fn measure(args: &Args) -> Result<()> {
+    let mut runs = Vec::new();
+    for nodes in &args.nodes {
+        runs.push(run(nodes.get(), args.heartbeat).await.with_context(|| format!("with {nodes} nodes"))?);
+    }
+    println!("{}", figures::table(&runs));
+    args.plot.parent().map(fs::create_dir_all).transpose()?;
+    fs::write(&args.plot, plot::svg(&runs)).with_context(|| format!("can't write {}", args.plot.display()))
+}
+
+async fn run(nodes: usize, heartbeat: Duration) -> Result<Run> {
+    let say = |phase| eprintln!("{:.0} {nodes} nodes: {phase}", Timestamp::now());
+    let (mut plane, host) = (crate::control_plane().await?, FakeHost::new());
+    let max_age = Duration::from_secs((heartbeat / 10).as_secs().max(5));
+    say("registering");
+    prepare(&plane, &host, nodes, heartbeat, max_age).await?;
+    let mut witness = Witness::start(plane.api()).await?;
+    let server = plane.api_server_pid().context("the API server runs")?;
+    let server_before = Usage::of(server)?;
+
+    say("all agents start");
+    let mut command = Command::new(env::current_exe()?);
+    command.env_clear().env(AGENTS_VARIABLE, host.root());
+    let (began, agents) = (Timestamp::now(), Process::spawn(command)?);
+    let last = |times: witness::Times| times.into_values().max().unwrap_or_default();
+    let first_reports = began..last(witness.wait_for(nodes, |seen| &seen.reported).await?);
+
+    say("the last probe passes");
+    let began = Timestamp::now();
+    host.write("/run/storage", "");
+    let opening = began..last(witness.wait_for(nodes, |seen| &seen.opened).await?);
+    let (server_cpu, agents_cpu) = (Usage::of(server)?.cpu - server_before.cpu, Usage::of(agents.id())?.cpu);
+
+    say("steady");
+    sleep(heartbeat).await;
+    let steady = opening.end..Timestamp::now();
+
+    say("freshness");
+    let lateness = deadlines(&plane.api(), &mut witness, nodes.min(DEADLINES), max_age).await?;
+    let freshness = steady.end..Timestamp::now();
+    let server_peak_kib = Usage::of(server)?.peak_kib;
+    drop(witness);
+
+    say("the API server restarts");
+    let (recovery, requests) = restart(&mut plane, nodes).await?;
+    let list = plane.api().get("/api/v1/nodes").await?;
+    let taints = list["items"].as_array().into_iter().flatten().filter_map(|node| node["spec"]["taints"].as_array());
+    Ok(Run {
+        closed_by_restart: taints.flatten().filter(|taint| taint["key"] == BOOT_TAINT).count(),
+        agents_peak_kib: Usage::of(agents.id())?.peak_kib,
+        nodes,
+        heartbeat,
+        first_reports,
+        opening,
+        server_cpu,
+        agents_cpu,
+        steady,
+        freshness,
+        lateness,
+        recovery,
+        server_peak_kib,
+        requests,
+    })
+}
+
+fn name(number: usize) -> String {
+    format!("node-{number}")
+}
+
+/// The probes are woken by inotify and hardly poll, since here thousands of nodes share a few cores with the server.
+async fn prepare(plane: &ControlPlane, host: &FakeHost, nodes: usize, beat: Duration, max_age: Duration) -> Result<()> {
+    let probe = |name| {
+        format!("[probe.{name}]\nkind = 'file'\npath = '/run/{name}'\ninterval = '1h'\nretry = '1h'\ntimeout = '1h'\n")
+    };
+    let config = format!(
+        "[agent]\ntaints = 'enforce'\nlisten = false\nheartbeat = '{beat:?}'\n{}\
+         [gate.boot]\nrequire = ['cloud', 'network', 'storage']\n\
+         [gate.fresh]\nmode = 'continuous'\nrequire = [{{ condition = 'Other', max_heartbeat_age = '{max_age:?}' }}]\n",
+        ["cloud", "network", "storage"].map(probe).concat()
+    );
+    host.write(agents::CONFIG, config);
+    host.write("/run/cloud", "");
+    host.write("/run/network", "");
+
+    let api = plane.api();
+    let register = async |number| {
+        let name = name(number);
+        let kubeconfig = plane.kubeconfig_json(&Identity::agent(&name));
+        host.write(&format!("{}/{name}", agents::KUBECONFIGS), kubeconfig.to_string());
+        let taints = [BOOT_TAINT, FRESH_TAINT].map(|key| json!({"key": key, "effect": "NoSchedule"}));
+        api.create("/api/v1/nodes", &json!({"metadata": {"name": name}, "spec": {"taints": taints}})).await.map(drop)
+    };
+    Ok(stream::iter(0..nodes).map(register).buffer_unordered(32).try_collect().await?)
+}
+
+/// Plays a writer that says True once on each of these Nodes, and dies.
+async fn deadlines(api: &Api, witness: &mut Witness, count: usize, max_age: Duration) -> Result<Vec<f64>> {
+    let mut deadlines = Vec::new();
+    for number in 0..count {
+        let now = Timestamp::from_second(Timestamp::now().as_second())?;
+        let patch = json!({"status": {"conditions": [{"type": "Other", "status": "True", "lastHeartbeatTime": now}]}});
+        api.patch(&format!("/api/v1/nodes/{}/status", name(number)), Patch::Strategic, &patch).await?;
+        deadlines.push((name(number), now + max_age));
+        sleep(DEADLINE_PACE).await;
+    }
+    let closed = witness.wait_for(count, |seen| &seen.stale_again).await?;
+    Ok(deadlines.iter().map(|(name, deadline)| closed[name].duration_since(*deadline).as_secs_f64()).collect())
+}
+
+/// Also returns all requests of the run.
+async fn restart(plane: &mut ControlPlane, nodes: usize) -> Result<(Span, Vec<Request>)> {
+    plane.stop_api_server();
+    let killed = Timestamp::now();
+    sleep(Duration::from_secs(5)).await;
+    let started = Timestamp::now();
+    plane.start_api_server().await?;
+    loop {
+        // Reading the log takes CPU from the server, so it is done seldom.
+        sleep(Duration::from_millis(2000 + 2 * nodes as u64)).await;
+        let (requests, mut watching) = (plane.requests_of_all(USERS), HashSet::new());
+        let watches = requests.iter().filter(|r| r.received > killed && r.verb == "watch" && r.code == 200);
+        let last = watches.filter(|request| watching.insert(&request.user)).map(|request| request.received).max();
+        if let Some(last) = last.filter(|_| watching.len() == nodes) {
+            return Ok((started..last, requests));
+        }
+        ensure!(Timestamp::now().duration_since(killed).as_mins() < 10, "only {} agents came back", watching.len());
+    }
+}

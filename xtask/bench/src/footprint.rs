@@ -1,0 +1,105 @@
+//! What one agent costs its node and the API server.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use nodegate_rig::measure::{Usage, mib};
+use nodegate_rig::{Agent, Cluster, FakeHost, Request, Snapshot, TestNode};
+use tokio::time::sleep;
+
+use crate::contender::{CONDITIONS, Contender, Program, peers};
+use crate::endpoint::Endpoint;
+use crate::table::{Table, time};
+
+/// What three of the Node Readiness Controller's reporters (0.5.0) took in a minute on another 2-core machine.
+const REPORTERS_CPU: Duration = Duration::from_millis(19);
+
+pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &mut Table) -> Result<()> {
+    let (endpoint, mut running) = (Endpoint::start(true).await?, Vec::new());
+    for (program, binary) in peers().into_iter().chain([(Program::Nodegate, binary.to_owned())]) {
+        let mut contender = Contender::prepare(cluster, program, &binary).await?;
+        contender.start(&endpoint.url())?;
+        let healthy = |node: &Snapshot| CONDITIONS.iter().all(|name| program.says_healthy(node, name) == Some(true));
+        contender.node.watch().await.find("all checks pass", healthy).await;
+        running.push((contender, binary));
+    }
+    sleep(Duration::from_secs(2)).await;
+    let began = Timestamp::now();
+    let before = running.iter().map(|(contender, _)| contender.usage()).collect::<Result<Vec<_>>>()?;
+    sleep(rest).await;
+
+    let mut reporters_cpu = REPORTERS_CPU;
+    for ((contender, binary), before) in running.iter().zip(before) {
+        let (usage, requests) = (contender.usage()?, cluster.requests(&contender.user));
+        let cpu = (usage.cpu - before.cpu).mul_f64(60.0 / rest.as_secs_f64());
+        let memory = format!("{:.1} MiB ({:.1})", mib(usage.resident_kib), mib(usage.anonymous_kib));
+        let size = mib(binary.metadata()?.len() / 1024);
+        let count = |kind: fn(&Request) -> bool| requests.iter().filter(|r| r.received > began && kind(r)).count();
+        let (writes, watches) = (count(Request::is_write), count(|request| request.verb == "watch"));
+        let reads = count(|_| true) - writes - watches;
+        let counts = format!("{writes} writes, {reads} reads, {watches} watch renewals");
+        let in_span = format!("requests in {} s at rest", rest.as_secs());
+
+        if contender.program == Program::Nodegate {
+            let small = usage.resident_kib <= 10 * 1024 && usage.anonymous_kib <= 2 * 1024;
+            table.goal("resident memory, three HTTP checks (anonymous)", &memory, "≤ 10 MiB (2)", small);
+            let goal = format!("≤ half the reporters' = {}", time(reporters_cpu / 2));
+            table.goal("idle CPU in a minute", &time(cpu), &goal, cpu <= reporters_cpu / 2);
+            table.goal(&in_span, &counts, "no reads", reads == 0);
+            if let Some(rate) = writes_an_hour(&requests, began) {
+                table.goal("writes an hour at rest", &format!("{rate:.1}"), "≤ 15", rate <= 15.0);
+            }
+            table.goal("stripped binary", &format!("{size:.1} MiB"), "≤ 10 MiB", size <= 10.0);
+        } else {
+            let mut figure = |measure: &str, result: &str| {
+                table.figure(&format!("{}: {measure}", contender.program.name()), result);
+            };
+            figure("resident memory (anonymous)", &memory);
+            figure("idle CPU in a minute", &time(cpu));
+            figure(&in_span, &counts);
+            figure("binary", &format!("{size:.1} MiB"));
+            if contender.program == Program::Reporter {
+                reporters_cpu = cpu;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// From the gaps between writes, since a count over a few heartbeats would be off by a whole one.
+fn writes_an_hour(requests: &[Request], began: Timestamp) -> Option<f64> {
+    let writes: Vec<_> = requests.iter().filter(|r| r.is_write() && r.received > began).map(|r| r.received).collect();
+    let [first, .., last] = writes[..] else { return None };
+    Some((writes.len() - 1) as f64 * 3600.0 / last.duration_since(first).as_secs_f64())
+}
+
+/// A third each of files, sockets and HTTP checks, which all fail at first and then all pass.
+pub async fn with_many_probes(cluster: &Cluster, binary: &Path, count: usize, table: &mut Table) -> Result<()> {
+    let (node, host) = (TestNode::new(cluster, "probes").register().await, FakeHost::new());
+    let (watcher, endpoint) = (node.watch().await, Endpoint::start(false).await?);
+    let probe = |number: usize| match number % 3 {
+        0 => format!("[probe.p{number}]\nkind = 'file'\npath = '/run/files/{number}'\n"),
+        1 => format!("[probe.p{number}]\nkind = 'socket'\npath = '/run/{number}.sock'\n"),
+        _ => format!("[probe.p{number}]\nkind = 'http'\nurl = '{}'\n", endpoint.url()),
+    };
+    let agent = Agent::new(binary, &(0..count).map(probe).collect::<String>()).on(&node, &host).listening().started();
+    let all_are = async |status: &str| {
+        let is_own = |condition: &&serde_json::Value| condition["type"] != "Ready" && condition["status"] == status;
+        watcher
+            .find(&format!("all are {status}"), |node| node.conditions().iter().filter(is_own).count() == count)
+            .await;
+    };
+    all_are("False").await;
+    (0..count).step_by(3).for_each(|number| host.write(&format!("/run/files/{number}"), ""));
+    let _sockets: Vec<_> = (1..count).step_by(3).map(|number| host.listen(&format!("/run/{number}.sock"))).collect();
+    endpoint.recover();
+    all_are("True").await;
+    // One more attempt of each, at the default `interval`.
+    sleep(Duration::from_secs(11)).await;
+
+    let peak = mib(Usage::of(agent.pid())?.peak_kib);
+    table.goal(&format!("peak memory with {count} probes"), &format!("{peak:.1} MiB"), "≤ 30 MiB", peak <= 30.0);
+    Ok(())
+}

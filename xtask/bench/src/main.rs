@@ -1,0 +1,113 @@
+//! Measures the built agent against a real API server, and prints each figure beside its goal.
+
+mod contender;
+mod endpoint;
+mod fleet;
+mod footprint;
+mod latency;
+mod table;
+
+use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use nodegate_rig::measure::parse_duration;
+use nodegate_rig::{ControlPlane, Options};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::table::Table;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    /// From a start or a signal to the Node's change
+    Latency,
+    /// Memory, CPU and requests at rest, and the binary's size
+    Rest,
+    /// Peak memory with many probes
+    Probes,
+    /// The peers' latency
+    Peers,
+    /// Thousands of agents against one API server
+    Fleet,
+}
+
+/// Peers run beside nodegate when NODEGATE_BENCH_REPORTER (the Node Readiness Controller's reporter) or
+/// NODEGATE_BENCH_NPD (node-problem-detector) names their binary. `--debug` uses unoptimised builds.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Args {
+    /// What to measure [default: all]
+    parts: Vec<Part>,
+    /// How many times each latency is measured
+    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
+    samples: u32,
+    /// For how long the agent is watched at rest. The rate of requests needs 10m or more
+    #[arg(long, default_value = "1m", value_parser = parse_duration)]
+    rest: Duration,
+    /// How many probes are many
+    #[arg(long, default_value_t = 1000)]
+    probes: usize,
+    #[command(flatten)]
+    fleet: fleet::Args,
+    /// Measure this nodegate binary instead of the one just built. The fleet always runs the library
+    #[arg(long, value_name = "FILE")]
+    agent: Option<PathBuf>,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    if let Some(folder) = env::var_os(fleet::AGENTS_VARIABLE) {
+        return fleet::run_agents(folder.as_ref()).await;
+    }
+
+    let args = Args::parse();
+    let wants = |part| args.parts.is_empty() || args.parts.contains(&part);
+    let binary = args.agent.clone().unwrap_or(env::current_exe()?.with_file_name("nodegate"));
+    describe_machine()?;
+    if args.parts != [Part::Fleet] {
+        let (plane, mut table) = (control_plane().await?, Table::new(["measure", "result", "goal", ""]));
+        if wants(Part::Latency) {
+            latency::measure(&plane, &binary, args.samples, &mut table).await?;
+        }
+        if wants(Part::Rest) {
+            footprint::at_rest(&plane, &binary, args.rest, &mut table).await?;
+        }
+        if wants(Part::Probes) {
+            footprint::with_many_probes(&plane, &binary, args.probes, &mut table).await?;
+        }
+        if wants(Part::Peers) {
+            latency::of_peers(&plane, args.samples.min(5), &mut table).await?;
+        }
+        println!("{table}");
+    }
+    if wants(Part::Fleet) {
+        fleet::measure(&args.fleet).await?;
+    }
+    Ok(())
+}
+
+/// With fsync and priority and fairness, as in a real cluster. The audit log counts the requests.
+async fn control_plane() -> Result<ControlPlane> {
+    ControlPlane::start(Options { realistic: true, audit: true, ..Options::default() }).await
+}
+
+fn describe_machine() -> Result<()> {
+    let field = |file: &str, name: &str| -> Result<String> {
+        let text = fs::read_to_string(file)?;
+        let value = text.lines().find(|line| line.starts_with(name)).and_then(|line| line.split_once(':'));
+        Ok(value.map_or("unknown", |(_, value)| value.trim()).to_owned())
+    };
+    let (cores, load) = (std::thread::available_parallelism()?, fs::read_to_string("/proc/loadavg")?);
+    let build = if cfg!(debug_assertions) { "debug build: these figures mean nothing" } else { "release build" };
+    println!(
+        "{cores} cores ({}), {} of memory, load {} before the start, {build}\n",
+        field("/proc/cpuinfo", "model name")?,
+        field("/proc/meminfo", "MemTotal")?,
+        load.split(' ').next().unwrap_or_default(),
+    );
+    Ok(())
+}

@@ -1,0 +1,106 @@
+//! `cargo xtask chaos`: real agents and a real API server under a seeded random mix of faults.
+
+mod access;
+mod faults;
+mod judge;
+mod model;
+mod report;
+mod rounds;
+mod subject;
+mod truth;
+
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use fastrand::Rng;
+use futures_util::future::try_join_all;
+use nodegate_rig::{ControlPlane, Options};
+use tokio::time::sleep;
+
+use self::rounds::Plane;
+use self::subject::{Role, Subject};
+
+const ROLES: [Role; 4] = [
+    Role { name: "survivor-certificate", survives: true, uses_token: false },
+    Role { name: "survivor-token", survives: true, uses_token: true },
+    Role { name: "mortal-certificate", survives: false, uses_token: false },
+    Role { name: "mortal-token", survives: false, uses_token: true },
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Gives each node the same faults in the same order as an earlier run [default: random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// For how long new rounds of faults begin, such as 90s or 30m
+    #[arg(long, default_value = "1m", value_parser = nodegate_rig::measure::parse_duration)]
+    duration: Duration,
+    /// Run this nodegate binary instead of building one
+    #[arg(long, value_name = "FILE")]
+    agent: Option<PathBuf>,
+}
+
+/// Says how to repeat the run, also when the rig panics.
+struct Repeat(String);
+
+impl Drop for Repeat {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!("{}", self.0);
+        }
+    }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let seed = args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
+    let command = format!("cargo xtask chaos --seed {seed} --duration {:?}", args.duration);
+    println!("{command}\n");
+    let repeat = Repeat(format!("failed with seed {seed} ({command})"));
+    play(args, Rng::with_seed(seed)).await.with_context(|| repeat.0.clone())
+}
+
+async fn play(args: Args, mut rng: Rng) -> Result<()> {
+    let binary = args.agent.map_or_else(crate::cargo::debug_agent, Ok)?;
+    // Without its cache, a restarted server still has every version for the watchers.
+    let options = Options { api_server_flags: vec!["--watch-cache=false".into()], ..Options::default() };
+    let plane = ControlPlane::start(options).await?;
+    plane.api().apply_yaml(access::ADMISSION).await?;
+    let mut subjects = Vec::new();
+    for role in ROLES {
+        subjects.push(Subject::start(&plane, &binary, role, rng.fork()).await?);
+    }
+
+    let (plane, end) = (Plane::new(plane), Instant::now() + args.duration);
+    let lives = subjects.iter_mut().map(async |subject| blame(subject.live(&plane, end).await, subject));
+    let (_, restarts) = tokio::try_join!(try_join_all(lives), restart_server(&plane, end, rng))?;
+    let rests = subjects.iter_mut().map(async |subject| blame(subject.rest().await, subject));
+    try_join_all(rests).await?;
+
+    report::figures(&subjects, restarts);
+    report::flatness(&subjects)?;
+    println!("\nNo promise was broken.");
+    Ok(())
+}
+
+fn blame(outcome: Result<()>, subject: &Subject) -> Result<()> {
+    outcome.inspect_err(|_| eprintln!("{}\n", report::history(subject))).context(subject.role.name)
+}
+
+/// Kills the API server every few minutes, and returns how often.
+async fn restart_server(plane: &Plane, end: Instant, mut rng: Rng) -> Result<usize> {
+    let mut restarts = 0;
+    loop {
+        let pause = Duration::from_secs(rng.u64(120..360));
+        if Instant::now() + pause > end {
+            return Ok(restarts);
+        }
+        sleep(pause).await;
+        let mut plane = plane.write().await;
+        plane.stop_api_server();
+        sleep(Duration::from_secs(rng.u64(..10))).await;
+        plane.start_api_server().await?;
+        restarts += 1;
+    }
+}

@@ -1,0 +1,131 @@
+//! A node's life in the run: faults, a calm, faults again.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use nodegate_rig::ControlPlane;
+use serde_json::Value;
+use tokio::sync::RwLock;
+use tokio::time::sleep;
+
+use super::faults::Cure;
+use super::model::{HEARTBEAT, state};
+use super::subject::{PATIENCE, Subject, probe_in};
+use nodegate_rig::measure::Usage;
+
+/// Whoever restarts the API server holds this for writing, so that the run's own requests never fail.
+pub type Plane = RwLock<ControlPlane>;
+
+impl Subject {
+    /// Goes through at least one round.
+    pub async fn live(&mut self, plane: &Plane, end: Instant) -> Result<()> {
+        self.calm(plane).await?;
+        self.tally.recoveries.clear();
+        loop {
+            self.storm(plane).await?;
+            self.calm(plane).await?;
+            if Instant::now() >= end {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn storm(&mut self, plane: &Plane) -> Result<()> {
+        let mut lasting: Vec<(usize, Cure)> = Vec::new();
+        let steps = self.rng.usize(3..14);
+        for step in 0..steps {
+            let up = plane.read().await;
+            if let Some(cure) = self.strike().await? {
+                let most = if matches!(cure, Cure::Start) { 2 } else { 5 };
+                lasting.push((step + self.rng.usize(..most), cure));
+            }
+            if self.rng.u8(..3) > 0 {
+                self.flip().await?;
+            }
+            drop(up);
+            sleep(Duration::from_millis(self.rng.u64(..1000))).await;
+            let _up = plane.read().await;
+            for (_, cure) in lasting.extract_if(.., |(end, _)| *end <= step || step + 1 == steps) {
+                self.cure(cure).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the agent can hold no result from before, and the Node has told the truth through two more writes.
+    async fn calm(&mut self, plane: &Plane) -> Result<()> {
+        let _up = plane.read().await;
+        let began = Instant::now();
+        self.note("calm");
+        self.probes_run_twice().await?;
+        self.judge_news(|_, _, _| {}).await?;
+
+        let mut verdict = self.judge.settled(&self.truth);
+        let (mut serial, mut writes) = (None, 0);
+        while verdict.is_err() || writes < 2 {
+            if began.elapsed() > PATIENCE {
+                verdict.context("it never settled")?;
+                bail!("it never settled: its heartbeat has stopped");
+            }
+            sleep(Duration::from_millis(200)).await;
+            self.expect_alive()?;
+            self.judge_news(|node, judge, truth| {
+                verdict = judge.settled(truth);
+                let before = std::mem::replace(&mut serial, state(node)["serial"].as_u64());
+                writes = if verdict.is_ok() { writes + usize::from(serial > before) } else { 0 };
+            })
+            .await?;
+        }
+
+        self.tally.recoveries.push(self.recovered_at(began) - began);
+        self.tally.usage.push(Usage::of(self.agent.pid())?);
+        self.judge.calmed(began);
+        self.diary.clear();
+        Ok(())
+    }
+
+    /// The second attempt to end has surely begun in the calm.
+    async fn probes_run_twice(&mut self) -> Result<()> {
+        let mut before = self.status().await?;
+        for _ in 0..2 {
+            let ran = |probe: &Value| {
+                let earlier = probe_in(&before, probe["name"].as_str().unwrap_or_default());
+                probe["reason"] == "Waiting" || probe["attempts"] != earlier["attempts"]
+            };
+            let all_ran = |status: &Value| status["probes"].as_array().is_some_and(|probes| probes.iter().all(ran));
+            before = self.status_when("every probe runs again", all_ran).await?;
+        }
+        Ok(())
+    }
+
+    /// The agent's first write in the calm after which no status and no taint changed.
+    fn recovered_at(&self, began: Instant) -> Instant {
+        let round = self.judge.round();
+        let looks =
+            |node: &nodegate_rig::Snapshot| format!("{node:?}").split_once(' ').map(|(_, rest)| rest.to_owned());
+        let last = round.last().and_then(looks);
+        let steady = round.iter().rev().take_while(|node| node.at > began && looks(node) == last);
+        steady.filter(|node| !self.truth.is_rivals(node.version())).last().map_or(began, |node| node.at)
+    }
+
+    /// At rest it may write once a heartbeat, and read nothing. A busy machine can make a request time out, and a
+    /// watch may still be catching up, so any one of several spells will do.
+    pub async fn rest(&mut self) -> Result<()> {
+        let mut seen = String::new();
+        for _ in 0..8 {
+            let began = Instant::now();
+            sleep(5 * HEARTBEAT).await;
+            let mut requests = self.access.proxy.requests();
+            requests.retain(|request| request.at > began);
+            let allowed = (began.elapsed().div_duration_f64(HEARTBEAT.mul_f64(0.8))) as usize + 1;
+            self.judge_news(|_, _, _| {}).await?;
+            self.judge.settled(&self.truth)?;
+            ensure!(self.agent.is_running(), "the agent ended by itself");
+            if requests.len() <= allowed && requests.iter().all(|request| request.is_node_write()) {
+                return Ok(());
+            }
+            seen = requests.iter().map(|request| format!("\n  {} {}", request.method, request.uri)).collect();
+        }
+        bail!("quiet: at rest it made these requests in five heartbeats:{seen}")
+    }
+}
