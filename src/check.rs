@@ -20,6 +20,9 @@ use crate::{clock, daemon};
 /// How long the API server may take to answer before the probes go on without it.
 const CLUSTER_PATIENCE: Duration = Duration::from_secs(5);
 
+/// How long after `--wait` has run out a probe may take to say for the first time why it doesn't pass.
+const LAST_LOOK: Duration = Duration::from_secs(2);
+
 pub struct Request {
     pub config: Config,
     /// With none, all.
@@ -70,6 +73,7 @@ pub async fn check(Request { config, probes: asked, wait, access, node_name }: R
     let mut runner = Runner::new(Surroundings { host, inotify: Inotify::default(), cluster }, sender);
     let mut cluster_due =
         link.as_ref().filter(|_| wait_for_cluster.is_none()).map(|_| uptime() + CLUSTER_PATIENCE).or(give_up);
+    let last_call = give_up.map(|deadline| deadline.max(uptime()) + LAST_LOOK);
     let mut first = None;
     loop {
         while let Some(input) = first.take().or_else(|| inputs.try_recv().ok()) {
@@ -82,7 +86,9 @@ pub async fn check(Request { config, probes: asked, wait, access, node_name }: R
         }
         let mut probes = engine.status(clock::now()).probes;
         probes.retain(|probe| asked.is_empty() || asked.contains(&probe.name));
-        if all_pass(&probes) || give_up.map_or(engine.has_all_results(), |deadline| uptime() >= deadline) {
+        let waits_until = give_up.filter(|deadline| uptime() < *deadline);
+        let has_looked = engine.has_all_results() || last_call.is_some_and(|deadline| uptime() >= deadline);
+        if all_pass(&probes) || (waits_until.is_none() && has_looked) {
             let warning = problem
                 .filter(|_| has_selectors)
                 .map(|problem| format!("every node_selector is taken to match, since {problem}"));
@@ -93,7 +99,7 @@ pub async fn check(Request { config, probes: asked, wait, access, node_name }: R
         }
         tokio::select! {
             input = inputs.recv() => first = input,
-            () = clock::sleep_toward([engine.next_deadline(), give_up, cluster_due].into_iter().flatten().min()) => {}
+            () = clock::sleep_toward([engine.next_deadline(), waits_until.or(last_call), cluster_due].into_iter().flatten().min()) => {}
             error = runner.failure() => bail!("a probe's task has died: {error}"),
         }
     }

@@ -51,8 +51,10 @@ fn wait_ends_when_all_pass_or_at_its_deadline() {
 #[test]
 fn a_kind_that_reads_the_cluster_cannot_tell_without_one() {
     let host = FakeHost::new();
-    let (code, rows) = answer(without_cluster(CLOUD, &host).command("check"), &[]);
-    assert_eq!((code, rows.join(", ").as_str()), (1, "ccm Unknown AgentDenied, gpu False FileMissing"));
+    for arguments in [&[][..], &["--wait", "300ms"]] {
+        let (code, rows) = answer(without_cluster(CLOUD, &host).command("check"), arguments);
+        assert_eq!((code, rows.join(", ").as_str()), (1, "ccm Unknown AgentDenied, gpu False FileMissing"));
+    }
 }
 
 #[tokio::test]
