@@ -26,7 +26,7 @@ const AGENT: &str = concat!("nodegate/", env!("CARGO_PKG_VERSION"));
 const PATIENCE: Duration = Duration::from_secs(30);
 const PAGE: &str = "250";
 const BODY_LIMIT: usize = 256 << 20;
-/// The `Date` of a slower answer says too little about the server's clock.
+/// The `Date` of a slower answer says too little about the server's clock to replace an earlier one.
 const PROMPT: Duration = Duration::from_secs(1);
 
 /// Clones share one connection.
@@ -209,10 +209,21 @@ impl Api {
         if !response.status().is_success() {
             return Err(self.failure(response).await);
         }
-        if let Some(time) = date(response.headers()).filter(|_| sent.elapsed() <= PROMPT) {
-            *self.shared.clock.lock().unwrap_or_else(PoisonError::into_inner) = Some((time, Instant::now()));
+        if let Some(date) = date(response.headers()) {
+            self.learn_clock(date, sent.elapsed());
         }
         Ok(response.into_body())
+    }
+
+    fn learn_clock(&self, date: Timestamp, took: Duration) {
+        let mut clock = self.shared.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        if took <= PROMPT {
+            *clock = Some((date, Instant::now()));
+        } else if clock.is_none() {
+            // At boot the node's own clock can be hours off, and gates are decided on this very answer.
+            let latest = date.checked_add(took).unwrap_or(date);
+            *clock = Some((Timestamp::now().clamp(date, latest), Instant::now()));
+        }
     }
 
     async fn failure(&self, response: Response<Incoming>) -> Error {

@@ -28,6 +28,14 @@ struct Linked {
 
 impl Linked {
     async fn start() -> Self {
+        let mut linked = Self::unstarted().await;
+        linked.until(|input| matches!(input, Input::Watching(true))).await;
+        assert_eq!(linked.node.name, linked.scene.node.name());
+        linked
+    }
+
+    /// The link's tasks first run when the caller next waits.
+    async fn unstarted() -> Self {
         let scene = Scene::new("link", &[]).await;
         scene.node.set_annotation(KEY, Some("1")).await;
         let (proxy, view) = (FaultProxy::start(scene.node.cluster()), Arc::<ClusterView>::default());
@@ -38,10 +46,7 @@ impl Linked {
         let kubeconfig = proxy.cluster().kubeconfig_json(&Identity::agent(scene.node.name())).to_string();
         let (sender, inputs) = mpsc::unbounded_channel();
         let link = Link::start_with_kubeconfig(options, &kubeconfig, sender);
-        let mut linked = Self { scene, proxy, link, view, inputs, node: Arc::default() };
-        linked.until(|input| matches!(input, Input::Watching(true))).await;
-        assert_eq!(linked.node.name, linked.scene.node.name());
-        linked
+        Self { scene, proxy, link, view, inputs, node: Arc::default() }
     }
 
     async fn until(&mut self, wanted: impl Fn(&Input) -> bool) -> Input {
@@ -150,6 +155,20 @@ async fn a_slow_list_does_not_undo_a_newer_reply() {
     slow.release().await;
     it.until(|input| matches!(input, Input::Watching(true))).await;
     assert!(it.node.condition("A").is_some());
+}
+
+#[tokio::test]
+async fn the_servers_clock_comes_before_the_first_node_even_from_a_slow_answer() {
+    let mut it = Linked::unstarted().await;
+    it.proxy.shift_date(3600);
+    let slow = it.proxy.inject_times(1, Fault::HoldAnswer, Exchange::is_read);
+    it.proxy.wait_for_request("the list is answered", |seen| seen.fault.is_some() && seen.code.is_some()).await;
+    // Only time makes an answer slow.
+    tokio::time::sleep(Duration::from_millis(1100)).await;
+    slow.release().await;
+    let first = it.until(|input| matches!(input, Input::ServerTime(_) | Input::Node(_))).await;
+    let ahead = jiff::Timestamp::now() + Duration::from_secs(3000);
+    assert!(matches!(first, Input::ServerTime(time) if time > ahead), "{first:?}");
 }
 
 #[tokio::test]
