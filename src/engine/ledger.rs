@@ -24,6 +24,7 @@ pub struct Ledger {
     adopted_text: Option<String>,
     /// The annotation on the newest Node. The outer `None` is before the first.
     seen_text: Option<Option<String>>,
+    seen_unreadable: bool,
     last_serial: u64,
     newest_writer: u64,
     has_written: bool,
@@ -49,6 +50,7 @@ impl Ledger {
             state: State { uid: node.uid.clone(), boot: process.boot_id.clone(), ..State::default() },
             adopted_text: None,
             seen_text: None,
+            seen_unreadable: false,
             last_serial: 0,
             newest_writer: millis(process.started),
             has_written: false,
@@ -72,7 +74,10 @@ impl Ledger {
         let mut news = if first { News::Inherited } else { News::None };
         if self.seen_text.as_ref().is_none_or(|seen| seen.as_ref() != text) {
             self.seen_text = Some(text.cloned());
-            match (state::read(node, &agent.name), text) {
+            let stored = state::read(node, &agent.name);
+            let was_unreadable =
+                std::mem::replace(&mut self.seen_unreadable, matches!(stored, Stored::Unreadable { .. }));
+            match (stored, text) {
                 (Stored::Valid(found), _) if first || self.is_successor(&found) => {
                     self.adopted_text = text.cloned();
                     news = self.adopt(*found, first, process, now);
@@ -86,7 +91,10 @@ impl Ledger {
                         "the annotation {} can't be read, since {why}; no result or open gate is taken from it",
                         state::key(&agent.name)
                     );
-                    notices.say(Notice::warning(About::Agent, "StateUnreadable", message).to(Channel::Both));
+                    // A newer release that runs beside this one writes a new one at every heartbeat.
+                    if !was_unreadable {
+                        notices.say(Notice::warning(About::Agent, "StateUnreadable", message).to(Channel::Both));
+                    }
                 }
                 _ => {}
             }

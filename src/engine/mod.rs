@@ -123,7 +123,7 @@ impl Engine {
                 }
             }
             Input::Written(outcome) => {
-                self.contact.write_ended(!matches!(outcome, WriteOutcome::Unanswered { .. }), uptime);
+                self.contact.write_ended(&outcome, uptime);
                 self.writes.ended(&outcome, self.config.agent.write_limit, uptime, &mut self.notices);
             }
             Input::ShuttingDown(shutting_down) => self.shutting_down = shutting_down,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::Now;
+use super::{Now, WriteOutcome};
 
 /// The node's clock is believed while it is this close to the API server's, whose reading is only good to a second.
 const TOLERANCE: Duration = Duration::from_secs(2);
@@ -81,10 +81,11 @@ impl Contact {
         self.watch_broken = !works;
     }
 
-    pub fn write_ended(&mut self, answered: bool, uptime: Duration) {
+    pub fn write_ended(&mut self, outcome: &WriteOutcome, uptime: Duration) {
         self.before_news(uptime);
-        self.write_unanswered = !answered;
-        if answered {
+        self.write_unanswered = matches!(outcome, WriteOutcome::Unanswered { .. });
+        // A lost race shows that the Node at hand is old, so it is the newer one that must be heard of.
+        if !self.write_unanswered && *outcome != WriteOutcome::Conflict {
             self.last_heard = uptime;
         }
     }

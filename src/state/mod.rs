@@ -114,6 +114,9 @@ pub struct GateRecord {
     /// The record is from a boot before this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier: bool,
+    /// As a `continuous` gate it closed a node that was working in this boot, which another mode would not have done.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub relapsed: bool,
     /// It has been closed for longer than its `timeout`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub overdue: bool,

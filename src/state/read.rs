@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{KEY_PREFIX, Owned, State, VERSION};
+use crate::config::{KUBERNETES_CONDITIONS, KUBERNETES_TAINTS};
 use crate::node::Node;
+
+const LONGEST_REASON: usize = 128;
 
 /// What one agent's annotation holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +46,9 @@ fn parse(text: &str, uid: &str) -> Stored {
     let error = match serde_json::from_str::<State>(text) {
         Ok(state) if state.uid != uid => return Stored::Nothing,
         // A serial that no count of writes can reach would never be overtaken.
-        Ok(state) if state.version == VERSION && state.serial < 1 << 53 => return Stored::Valid(Box::new(state)),
+        Ok(state) if state.version == VERSION && state.serial < 1 << 53 => {
+            return Stored::Valid(Box::new(credible(state)));
+        }
         Ok(_) => "its version or serial is impossible".to_owned(),
         Err(error) => error.to_string(),
     };
@@ -60,7 +65,23 @@ fn parse(text: &str, uid: &str) -> Stored {
         let items = loose["owns"][list].as_array().filter(|_| loose["uid"] == uid).into_iter().flatten();
         items.filter_map(|item| Some(item.as_str()?.to_owned())).collect()
     };
-    Stored::Unreadable { why, owns: Owned { conditions: names("conditions"), taints: names("taints") } }
+    Stored::Unreadable { why, owns: ownable(Owned { conditions: names("conditions"), taints: names("taints") }) }
+}
+
+/// Drops what no agent can have written. A probe's reason would go into its condition and the log.
+fn credible(mut state: State) -> State {
+    let is_word = |text: &str| {
+        (1..=LONGEST_REASON).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
+    state.probes.retain(|_, record| is_word(&record.reason));
+    State { owns: ownable(state.owns), ..state }
+}
+
+/// What is owned gets removed, and the node itself can write the annotation: a cordon must not go that way.
+fn ownable(mut owns: Owned) -> Owned {
+    owns.conditions.retain(|kind| !KUBERNETES_CONDITIONS.contains(&kind.as_str()));
+    owns.taints.retain(|id| !KUBERNETES_TAINTS.iter().any(|prefix| id.starts_with(prefix)));
+    owns
 }
 
 #[cfg(test)]

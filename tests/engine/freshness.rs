@@ -1,7 +1,7 @@
 //! `max_heartbeat_age`, to the millisecond.
 
 use jiff::{SignedDuration, Timestamp};
-use nodegate::engine::{Input, WriteOutcome};
+use nodegate::engine::{Guard, Input, WriteOutcome};
 use nodegate::node::ConditionStatus::{False, True, Unknown};
 
 use crate::world::{MILLISECOND, World, configure, seconds};
@@ -175,4 +175,14 @@ fn a_heartbeat_from_before_the_boot_counts_only_where_that_is_waived() {
         world.restart();
         assert_eq!(!world.is_tainted("g"), opens, "{requirement}");
     }
+}
+
+#[test]
+fn a_lost_race_is_no_proof_of_staleness_until_its_winner_is_seen() {
+    let mut world = opened();
+    world.obstacle = |write| matches!(write.guard, Guard::Version(_)).then_some(WriteOutcome::Conflict);
+    world.wait(seconds(610));
+    assert!(!world.is_tainted("g"));
+    world.edit(|node| drop(node.labels.insert("winner".into(), String::new())));
+    assert!(world.is_tainted("g"));
 }

@@ -181,3 +181,58 @@ fn a_process_that_closes_an_open_node_is_not_safe_to_roll_even_after_its_own_res
     world.restart();
     assert!(safe(&world));
 }
+
+#[test]
+fn a_stricter_mode_spares_a_working_node_that_has_rebooted_since_its_bootstrap() {
+    for (mode, uptime, closes_while_undecided, closes) in
+        [("every-boot", 601, false, false), ("continuous", 601, false, true), ("every-boot", 60, true, true)]
+    {
+        let mut world = opened("", "mode = 'bootstrap-only'");
+        world.reboot();
+        world.restart();
+        world.report("a", true);
+        world.wait(seconds(uptime));
+        world.config = configure(&config("", &format!("mode = '{mode}'")));
+        world.restart();
+        world.wait(seconds(1));
+        assert_eq!(world.is_tainted("g"), closes_while_undecided, "{mode} {uptime}");
+        world.report("a", false);
+        assert_eq!(world.is_tainted("g"), closes, "{mode} {uptime}");
+    }
+}
+
+#[test]
+fn an_undecided_gate_is_not_said_to_hold() {
+    let mut world = in_service(&config("", ""));
+    world.reload(configure(&config("", "mode = 'continuous'")));
+    assert_eq!((world.state().gates["g"].state, world.said("GateOpened")), (GateState::InService, 1));
+    world.report("a", true);
+    assert_eq!(world.state().gates["g"].state, GateState::Open);
+}
+
+#[test]
+fn going_back_from_continuous_frees_only_the_nodes_that_were_working() {
+    let continuous = config("", "mode = 'continuous'");
+    let rebooted = {
+        let mut world = opened("", "mode = 'continuous'");
+        world.report("a", false);
+        world.reboot();
+        world.restart();
+        world
+    };
+    for (name, mut world, freed) in [
+        ("disarmed", opened("", ""), true),
+        ("in service", in_service(&config("", "")), true),
+        ("new on a node in service", in_service(&continuous), true),
+        ("never open", World::running(&continuous, &[TAINT]), false),
+        ("rebooted", rebooted, false),
+    ] {
+        world.reload(configure(&continuous));
+        world.report("a", false);
+        assert!(world.is_tainted("g"), "{name}");
+        world.config = configure(&config("", ""));
+        world.restart();
+        world.wait(seconds(1));
+        assert_eq!(world.is_tainted("g"), !freed, "{name}");
+    }
+}

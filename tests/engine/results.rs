@@ -142,3 +142,34 @@ fn a_thousand_probes_fit_on_a_node() {
     assert_eq!((world.server.node().conditions.len(), world.sent.len()), (1000, 1));
     assert!(world.state().to_json().len() <= nodegate::state::largest_size(&world.config));
 }
+
+#[test]
+fn a_restart_keeps_the_message_of_a_failing_combination() {
+    let mut world = World::running("[probe.b]\nkind = 'all'\nof = [{ kind = 'file', path = '/x' }]", &[]);
+    world.report("b[0]", false);
+    world.restart();
+    world.wait(seconds(1));
+    assert_eq!(world.server.node().conditions[0].message, "it doesn't");
+    world.report("b[0]", true);
+    assert_eq!(world.shown("b").unwrap(), "True AllPassing");
+}
+
+#[test]
+fn a_probe_that_is_released_stops_blaming_those_before_it() {
+    let mut world = World::running(&format!("{CHAIN}pass_after = '5m'"), &[]);
+    world.report("a", false);
+    world.report("a", true);
+    world.wait(seconds(1));
+    let waiting = world.server.node().condition("nodegate/b").unwrap();
+    assert!(waiting.reason == "Waiting" && waiting.message.contains("its own"), "{waiting:?}");
+}
+
+#[test]
+fn a_pass_with_a_new_message_costs_no_decision_and_goes_with_the_heartbeat() {
+    let mut world = World::running("[probe.a]\nkind = 'test'", &[]);
+    world.report("a", true);
+    world.take(world.result(world.run_of("a").unwrap().token, Reason::pass("Up", "").because("in 3 ms")));
+    assert!(!world.agent.as_ref().unwrap().engine.has_work(world.now()));
+    world.wait(seconds(300));
+    assert_eq!(world.server.node().conditions[0].message, "in 3 ms");
+}

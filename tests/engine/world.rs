@@ -51,6 +51,8 @@ pub struct World {
     pub sent: Vec<(Duration, Write)>,
     /// What [`World::settle`] answers in place of applying a write.
     pub obstacle: fn(&Write) -> Option<WriteOutcome>,
+    /// What another writer does after each write of [`World::settle`], before the agent has seen that one.
+    pub quick_rival: fn(&mut Node),
 }
 
 impl World {
@@ -70,6 +72,7 @@ impl World {
             notices: vec![],
             sent: vec![],
             obstacle: |_| None,
+            quick_rival: |_| {},
         }
     }
 
@@ -158,6 +161,7 @@ impl World {
             let outcome = (self.obstacle)(&write).unwrap_or_else(|| {
                 if self.server.apply(&write) { WriteOutcome::Applied } else { WriteOutcome::Conflict }
             });
+            self.server.edit(self.quick_rival);
             self.show(self.server.history.len());
             self.take(Input::Written(outcome));
         }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use nodegate::engine::{Change, Input, Write, WriteOutcome};
-use nodegate::state::GateState;
+use nodegate::node::{ConditionStatus, Node};
+use nodegate::state::{GateState, State};
 use nodegate_probes::Reason;
 
 use crate::gates::{TAINT, config, opened};
@@ -201,4 +202,97 @@ fn an_unreadable_annotation_opens_nothing_and_is_kept_with_what_it_owns() {
     assert_eq!((world.state().unread, world.said("StateUnreadable")), (Some(newer), 1));
     world.reload(configure("[probe.b]\nkind = 'test'"));
     assert_eq!((world.is_tainted("g"), world.shown("a")), (false, None));
+}
+
+#[test]
+fn a_pass_is_withdrawn_once_when_its_renamed_condition_is_refused() {
+    let mut world = opened("", "");
+    world.obstacle = |write| {
+        refuse_if(matches!(&write.change, Change::Conditions { set, .. } if set.iter().any(|it| it.kind == "x/New")))
+    };
+    world.reload(configure(&config("", "").replace("'test'", "'test'\ncondition = 'x/New'")));
+    world.report("a", false);
+    assert_eq!(world.state().probes["a"].reason, "Down");
+}
+
+#[test]
+fn what_is_undone_before_the_agent_sees_it_is_contested_too() {
+    let rivals: [fn(&mut Node); 3] = [
+        |node| node.taints.clear(),
+        |node| node.conditions.iter_mut().for_each(|condition| condition.status = Some(ConditionStatus::True)),
+        |node| node.annotations.clear(),
+    ];
+    for rival in rivals {
+        let mut world = opened("", "mode = 'continuous'");
+        world.quick_rival = rival;
+        world.report("a", false);
+        world.wait(seconds(60));
+        assert!(world.sent.len() < 30, "{} writes", world.sent.len());
+        assert_eq!(world.said("Contested"), 1);
+        world.quick_rival = |_| {};
+        world.wait(seconds(31));
+        assert_eq!((world.is_tainted("g"), world.shown("a").unwrap().as_str()), (true, "False Down"));
+        assert_eq!(world.state().probes["a"].reason, "Down");
+    }
+}
+
+#[test]
+fn a_refused_taint_is_not_tried_at_every_flap() {
+    let mut world = opened("write_limit = 6", "mode = 'continuous'");
+    world.obstacle = refuse_taints;
+    for flip in 0..1200 {
+        world.report("a", flip % 2 == 1);
+        world.wait(seconds(1) / 2);
+    }
+    assert!(world.sent.len() < 150, "{} requests in 10 minutes", world.sent.len());
+    assert!(world.said("WriteRefused") < 70, "{} warnings", world.said("WriteRefused"));
+}
+
+#[test]
+fn a_lost_answer_does_not_leave_the_agent_feeling_cut_off() {
+    let foreign = "[agent]\ntaints = 'enforce'\n[gate.g]\nmode = 'continuous'\nrequire = [{ condition = 'x/Ok' }]";
+    let mut world = World::running(foreign, &[]);
+    world.set_condition("x/Ok", ConditionStatus::True, Some(world.time));
+    world.server.edit(|node| node.conditions.clear());
+    world.show(world.server.history.len());
+    world.decide();
+    let closing = world.take_flight().unwrap();
+    assert!(world.server.apply(&closing));
+    world.take(Input::Written(WriteOutcome::Unanswered { message: "timed out".into(), retry_after: None }));
+    world.wait(seconds(1));
+    let status = world.agent.as_ref().unwrap().engine.status(world.now());
+    assert_eq!((status.connected, status.last_error), (true, None));
+}
+
+#[test]
+fn a_newer_releases_annotation_is_remarked_on_once() {
+    let mut world = opened("", "");
+    let newer = State { version: 2, writer: u64::MAX, ..world.state() };
+    for serial in 10..20 {
+        let text = State { serial, ..newer.clone() }.to_json();
+        world.edit(|node| drop(node.annotations.insert(STATE.into(), text)));
+    }
+    assert_eq!((world.said("Superseded"), world.said("StateUnreadable")), (1, 1));
+}
+
+#[test]
+fn an_edited_annotation_neither_claims_what_is_kubernetes_nor_words_a_reason() {
+    for version in [1, 2] {
+        let mut world = opened("", "");
+        let mut edited = State { version, ..world.state() };
+        edited.owns.conditions.insert("Ready".into());
+        edited.owns.taints.insert("node.kubernetes.io/unschedulable:NoSchedule".into());
+        edited.probes.get_mut("a").unwrap().reason = "two\nlines".into();
+        world.agent = None;
+        world.set_condition("Ready", ConditionStatus::True, Some(world.time));
+        world.edit(|node| {
+            node.annotations.insert(STATE.into(), edited.to_json());
+            node.taints = vec!["node.kubernetes.io/unschedulable".parse().unwrap()];
+        });
+        world.restart();
+        world.wait(seconds(1));
+        let node = world.server.node();
+        assert!(node.condition("Ready").is_some() && node.taints.iter().any(|it| it.key.ends_with("unschedulable")));
+        assert_eq!(world.shown("a").unwrap(), "True Up");
+    }
 }

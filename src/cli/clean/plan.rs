@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::cluster::Rule;
-use crate::config::{KUBERNETES_CONDITIONS, KUBERNETES_TAINTS};
 use crate::node::{Node, Taint};
 use crate::state::{self, Owned, RESET_KEY, State, Stored};
 
@@ -58,15 +57,12 @@ impl Plan {
     fn add_agent(&mut self, node: &Node, agent: &str, rules: &[Rule], now: Timestamp) {
         let stored = state::read(node, agent);
         let owns = stored.owns().cloned().unwrap_or_default();
-        // The node itself can write the annotation, so its claim to what is Kubernetes' own is not believed.
-        let is_owned = |taint: &&Taint| {
-            owns.taints.contains(&taint.id()) && !KUBERNETES_TAINTS.iter().any(|prefix| taint.key.starts_with(prefix))
-        };
+        let is_owned = |taint: &&Taint| owns.taints.contains(&taint.id());
         self.taints.extend(node.taints.iter().filter(is_owned).map(Taint::to_string));
 
         let mut kept = BTreeSet::new();
         for condition in owns.conditions {
-            if node.condition(&condition).is_none() || KUBERNETES_CONDITIONS.contains(&condition.as_str()) {
+            if node.condition(&condition).is_none() {
                 continue;
             }
             let needs = |rule: &&Rule| {

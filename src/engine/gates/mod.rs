@@ -50,6 +50,8 @@ pub struct Decision {
     /// The uptime from which `timeout` counts.
     pub closed_at: Option<Duration>,
     pub overdue: bool,
+    /// See [`GateRecord::relapsed`].
+    relapsed: bool,
     pub needs_contact: bool,
     pub other_owner: Option<String>,
 }
@@ -108,19 +110,14 @@ impl Gates {
         let tainted = node.taint(&gate.taint).is_some();
         let evicts = gate.taint.effect == Effect::NoExecute;
 
-        // A gate that only watched has never been in force here, so switching it on is like adding it.
-        let only_watched = |record: &GateRecord| {
-            record.taints == Enforcement::Off
-                && decision.enforcement != Enforcement::Off
-                && standing(gate, record).is_none_or(|state| !state.is_open())
-        };
-        let record = ledger.state.gates.get(&gate.name).filter(|record| !only_watched(record));
+        let record =
+            ledger.state.gates.get(&gate.name).filter(|record| is_in_force(gate, decision.enforcement, record));
         let before = record.and_then(|record| standing(gate, record));
         let old = now.uptime > IN_SERVICE_AGE && now.age_of(node.created).as_secs() > IN_SERVICE_AGE.as_secs() as i64;
         memory.node_was_old = record.is_none().then(|| memory.node_was_old.unwrap_or(old));
         let in_service = memory.node_was_old == Some(true) && !tainted;
 
-        let was_open = matches!(before, Some(GateState::Open | GateState::Disarmed | GateState::InService));
+        let was_open = before.is_some_and(has_opened);
         let mut assessment = requirements::assess(gate, was_open, &self.heartbeats, facts, now);
         // Stopping the agent must evict nobody.
         if facts.retracting && evicts {
@@ -133,17 +130,20 @@ impl Gates {
         // The condition is written before the taint goes.
         let opens = decision.holds && (assessment.published || !(enforced && tainted));
         let undecided = assessment.truth == Truth::Undecided;
+        let relapsed = record.is_some_and(|record| record.relapsed && !record.earlier);
+        decision.relapsed = !going_down && (relapsed || (!boot_gate && (was_open || in_service)));
 
+        // The first that fits. A bypass comes late, so that it neither disarms a gate nor hides that one is open.
         decision.state = match () {
             () if going_down && decision.bypassed => Some(GateState::Bypassed),
             () if going_down => Some(GateState::Closed),
             () if boot_gate && before == Some(GateState::InService) => before,
             () if boot_gate && (was_open || opens) => Some(GateState::Disarmed),
-            () if boot_gate && in_service => Some(GateState::InService),
+            () if boot_gate && (in_service || relapsed) => Some(GateState::InService),
             () if opens => Some(GateState::Open),
             () if was_open && (undecided || decision.holds) => {
                 decision.undecided = true;
-                Some(GateState::Open)
+                before
             }
             () if decision.bypassed => Some(GateState::Bypassed),
             () if in_service && undecided => None,
@@ -164,25 +164,44 @@ impl Gates {
         let closed_since = closed_on_record.map(|record| Duration::from_millis(record.uptime_ms));
         memory.closed_at = (closed && enforced).then(|| closed_since.or(memory.closed_at).unwrap_or(now.uptime));
         decision.closed_at = memory.closed_at;
-        if let Some((closed_at, timeout)) = memory.closed_at.zip(gate.timeout).filter(|_| !going_down) {
-            let opens_on_timeout = gate.on_timeout == OnTimeout::Open;
-            decision.overdue =
-                (opens_on_timeout && before == Some(GateState::TimedOut)) || now.reached(closed_at + timeout);
-            if decision.overdue && opens_on_timeout {
-                decision.state = Some(GateState::TimedOut);
-            }
+        if !going_down {
+            decision.apply_timeout(gate, before, now);
         }
         decision
     }
 }
 
+/// Whether a record speaks for the gate as it is now. If not, the gate is like a new one, and spares a node in service.
+fn is_in_force(gate: &GateConfig, enforcement: Enforcement, record: &GateRecord) -> bool {
+    if standing(gate, record).is_some_and(GateState::is_open) {
+        return true;
+    }
+    let only_watched = record.taints == Enforcement::Off && enforcement != Enforcement::Off;
+    // It asked nothing of this boot until its mode was changed.
+    let was_done = record.mode == Mode::BootstrapOnly && has_opened(record.state);
+    !only_watched && !was_done
+}
+
 /// The state that a record gives the gate now. Of an earlier boot, only a `bootstrap-only` gate's opening stands.
 fn standing(gate: &GateConfig, record: &GateRecord) -> Option<GateState> {
-    let opened = matches!(record.state, GateState::Open | GateState::Disarmed | GateState::InService);
-    (!record.earlier || (opened && gate.mode == Mode::BootstrapOnly)).then_some(record.state)
+    (!record.earlier || (has_opened(record.state) && gate.mode == Mode::BootstrapOnly)).then_some(record.state)
+}
+
+/// Open, and not by an override.
+fn has_opened(state: GateState) -> bool {
+    matches!(state, GateState::Open | GateState::Disarmed | GateState::InService)
 }
 
 impl Decision {
+    fn apply_timeout(&mut self, gate: &GateConfig, before: Option<GateState>, now: &mut Moment) {
+        let Some((closed_at, timeout)) = self.closed_at.zip(gate.timeout) else { return };
+        let opens = gate.on_timeout == OnTimeout::Open;
+        self.overdue = (opens && before == Some(GateState::TimedOut)) || now.reached(closed_at + timeout);
+        if self.overdue && opens {
+            self.state = Some(GateState::TimedOut);
+        }
+    }
+
     pub fn is_open(&self) -> bool {
         self.skipped || self.holds || self.state.is_some_and(GateState::is_open)
     }
@@ -206,6 +225,7 @@ impl Decision {
             since: unchanged.map_or(now.second(), |stored| stored.since),
             uptime_ms: unchanged.map_or(millis(began), |stored| stored.uptime_ms),
             earlier: unchanged.is_some_and(|stored| stored.earlier),
+            relapsed: self.relapsed && !has_opened(state),
             overdue: self.overdue,
             awaits: self.awaits.iter().take(MOST_AWAITS).cloned().collect(),
             more: self.awaits.len().saturating_sub(MOST_AWAITS),

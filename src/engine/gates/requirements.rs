@@ -6,7 +6,6 @@ use super::Facts;
 use super::foreign::{Finding, Heartbeats};
 use crate::config::{ConditionRequirement, GateConfig, Requirement};
 use crate::engine::Truth;
-use crate::engine::probes::good_status;
 use crate::engine::time::Moment;
 use crate::state::Await;
 
@@ -76,7 +75,7 @@ fn is_published(probe: &str, facts: &Facts<'_>) -> bool {
     let own_condition = config.condition.as_ref().filter(|kind| ledger.condition_owner(kind).is_none());
     recorded
         && own_condition
-            .is_none_or(|kind| node.condition(kind).is_some_and(|found| found.status == Some(good_status(config))))
+            .is_none_or(|kind| node.condition(kind).is_some_and(|found| found.status == Some(config.passing_status())))
 }
 
 fn awaited_condition(required: &ConditionRequirement, finding: Option<Finding>) -> Option<Await> {

@@ -9,8 +9,9 @@ use crate::engine::Truth;
 pub const ALL_PASSING: Reason = Reason::pass("AllPassing", "Every probe in `of` passes.");
 pub const ONE_PASSING: Reason = Reason::pass("OnePassing", "A probe in `of` passes.");
 
-/// The result of a combined probe, if its selected members decide one. A failure has its first member's reason.
-pub fn combine(policy: Policy, members: &[(&ProbeConfig, &Slot)]) -> Option<Outcome> {
+/// A new result for the combined probe `whole`, if its selected members decide one.
+/// A failure has its first member's reason.
+pub fn combine(policy: Policy, members: &[(&ProbeConfig, &Slot)], whole: &Slot) -> Option<Outcome> {
     let with = |truth: Truth| members.iter().filter(move |(_, slot)| slot.truth == truth);
     let messages = |truth: Truth| {
         let each = with(truth).map(|(config, slot)| match config.inline {
@@ -29,7 +30,12 @@ pub fn combine(policy: Policy, members: &[(&ProbeConfig, &Slot)]) -> Option<Outc
             let deciding = if policy == Policy::All { Verdict::Fail } else { Verdict::Unknown };
             let cause =
                 with(Truth::Fails).map(|(_, slot)| slot.shown()).min_by_key(|shown| shown.verdict != deciding)?;
-            Some(Outcome { message: nodegate_probes::text::message(&messages(Truth::Fails)), ..cause })
+            // An inline probe's record has no message, so after a restart the whole's own record says more.
+            let only_recorded = with(Truth::Fails)
+                .any(|(config, slot)| config.inline && slot.counted.as_ref().is_some_and(|counted| !counted.fresh));
+            let known = whole.counted.as_ref().is_some_and(|counted| counted.outcome.reason == cause.reason);
+            (!(only_recorded && known))
+                .then(|| Outcome { message: nodegate_probes::text::message(&messages(Truth::Fails)), ..cause })
         }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use combine::{ALL_PASSING, ONE_PASSING};
 use nodegate_probes::{Verdict, reasons};
-pub use slot::{Slot, good_status, pending, published_reason, status};
+pub use slot::{Slot, pending, published_reason, status};
 
 use super::notices::Notices;
 use super::time::Moment;
@@ -156,12 +156,13 @@ impl Probes {
         let parent_released = self.parents[place].is_none_or(|parent| self.slots[parent].released);
         let combined = match &config.source {
             Source::Combined(policy, members) => {
-                Some(combine::combine(*policy, &self.selected(members).collect::<Vec<_>>()))
+                Some(combine::combine(*policy, &self.selected(members).collect::<Vec<_>>(), &self.slots[place]))
             }
             Source::Check(_) => None,
         };
 
         let slot = &mut self.slots[place];
+        let was_released = slot.released;
         slot.released =
             slot.selected == Some(true) && parent_released && (slot.passed || awaited.is_empty()) && !retracting;
         if !slot.released {
@@ -178,6 +179,9 @@ impl Probes {
             }
             return;
         }
+        if !was_released && !config.after.is_empty() {
+            slot.stop_blaming();
+        }
         match combined {
             Some(Some(outcome)) => {
                 slot.see(outcome, now.uptime);
@@ -191,17 +195,7 @@ impl Probes {
             }
         }
         slot.settle(config, now.second());
-        let says_nothing = |reason: &str| [reasons::WAITING.name, reasons::AGENT_STOPPED.name].contains(&reason);
-        slot.truth = match &slot.counted {
-            Some(counted) if counted.outcome.passes() && counted.fresh => Truth::Holds,
-            Some(counted) if counted.outcome.passes() => Truth::Undecided,
-            Some(counted) if says_nothing(&counted.outcome.reason) && slot.latest.is_none() => Truth::Undecided,
-            Some(counted) if says_nothing(&counted.outcome.reason) && !slot.hold_time(config).is_zero() => {
-                Truth::Undecided
-            }
-            Some(_) => Truth::Fails,
-            None => Truth::Undecided,
-        };
+        slot.truth = slot.released_truth(config);
     }
 
     /// The probes that are to run, if that has changed since it was last asked.

@@ -92,6 +92,13 @@ impl Slot {
         self.stats.total_took += took;
         let reset = self.reset_asked.take().inspect(|number| (self.reset_obeyed, self.memo) = (Some(*number), None));
         self.memo = outcome.memo.take().or(self.memo.take());
+        // While it passes, a new message only goes with the next write, and so needs no decision.
+        let same_pass = |counted: &&mut Counted| {
+            counted.fresh && counted.outcome.passes() && outcome.passes() && counted.outcome.reason == outcome.reason
+        };
+        if let Some(counted) = self.counted.as_mut().filter(same_pass) {
+            counted.outcome.message.clone_from(&outcome.message);
+        }
         let known = self.counted.as_ref().is_some_and(|counted| counted.fresh && counted.outcome == outcome);
         self.see(outcome, at);
         reset.is_some() || !known
@@ -127,6 +134,26 @@ impl Slot {
         self.stats.transitions += u64::from(self.counted.is_some() && same.is_none());
         self.passed |= outcome.passes();
         self.counted = Some(Counted { since: same.map_or(stamp, |counted| counted.since), outcome, fresh: true });
+    }
+
+    /// What a gate or a combination may make of it while it is released.
+    pub fn released_truth(&self, config: &ProbeConfig) -> Truth {
+        let Some(Counted { outcome, fresh, .. }) = &self.counted else { return Truth::Undecided };
+        let has_not_looked = [reasons::WAITING.name, reasons::AGENT_STOPPED.name].contains(&&*outcome.reason);
+        let result_is_coming = self.latest.is_none() || !self.hold_time(config).is_zero();
+        match outcome.passes() {
+            true if *fresh => Truth::Holds,
+            true => Truth::Undecided,
+            false if has_not_looked && result_is_coming => Truth::Undecided,
+            false => Truth::Fails,
+        }
+    }
+
+    /// `after` has let it go. It stays `Waiting` until a result counts, but no longer for those probes.
+    pub fn stop_blaming(&mut self) {
+        if let Some(counted) = self.counted.as_mut().filter(|counted| counted.outcome.reason == reasons::WAITING.name) {
+            counted.outcome.message = "waiting for a result of its own".into();
+        }
     }
 
     /// Its result stands, but no longer opens a gate, and it starts anew.
@@ -165,7 +192,8 @@ impl Slot {
         };
         // Bad news can reach the Node without its record. The record is then the older of the two.
         let shown = condition.and_then(|condition| condition.status);
-        let overtaken = shown.is_some_and(|shown| shown != status(config, &outcome) && shown != good_status(config));
+        let overtaken =
+            shown.is_some_and(|shown| shown != status(config, &outcome) && shown != config.passing_status());
         self.counted = (!overtaken).then_some(Counted { outcome, since: record.since, fresh: false });
     }
 
@@ -219,17 +247,9 @@ pub fn remembers(config: &ProbeConfig) -> bool {
     config.check().is_some_and(|check| check.kind().remembers)
 }
 
-/// The status of the probe's condition while it passes.
-pub fn good_status(config: &ProbeConfig) -> ConditionStatus {
-    match config.polarity {
-        Polarity::Ready => ConditionStatus::True,
-        Polarity::Problem => ConditionStatus::False,
-    }
-}
-
 pub fn status(config: &ProbeConfig, outcome: &Outcome) -> ConditionStatus {
     match (outcome.verdict, config.polarity) {
-        (Verdict::Pass, _) => good_status(config),
+        (Verdict::Pass, _) => config.passing_status(),
         (Verdict::Fail, Polarity::Ready) => ConditionStatus::False,
         // Not having looked is no evidence of a problem.
         (Verdict::Fail, Polarity::Problem) if outcome.reason != reasons::WAITING.name => ConditionStatus::True,

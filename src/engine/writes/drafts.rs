@@ -1,7 +1,10 @@
 //! The content of each kind of write. A record travels in the request that makes it true.
 
+use std::collections::HashSet;
+
 use nodegate_probes::{Verdict, reasons, text};
 
+use super::contests::Claim;
 use super::pacing::{Backoff, Refusal};
 use super::survey::{Survey, WantedCondition};
 use super::{Lane, Scope, Situation};
@@ -17,6 +20,21 @@ pub struct Draft {
     pub state: Option<State>,
     /// To be said once it has been applied.
     pub notices: Vec<Notice>,
+}
+
+impl Draft {
+    /// What is so once it has been applied.
+    pub fn claims(&self, it: &Situation<'_>) -> Vec<Claim> {
+        let mut claims: Vec<_> = match &self.change {
+            Change::Conditions { set, .. } => set.iter().map(Claim::condition).collect(),
+            Change::Taints(taints) => {
+                let claim = |own: &Taint| Claim::taint(own, taints.iter().any(|taint| taint.is(own)));
+                it.config.gates.iter().map(|gate| claim(&gate.taint)).collect()
+            }
+        };
+        claims.extend(self.state.is_some().then(|| Claim::annotation(&it.config.agent.name)));
+        claims
+    }
 }
 
 pub struct Drafter<'a> {
@@ -123,10 +141,17 @@ impl Drafter<'_> {
             self.survey.kept_conditions.contains(kind.as_str()) || self.survey.retired_conditions.contains(kind)
         });
         next.owns.conditions.extend(included.iter().map(|condition| condition.wanted.kind.clone()));
+        let left_out: HashSet<_> = left_out.iter().map(|condition| condition.probe).collect();
         for (config, slot) in it.probes.iter().filter(|(_, slot)| !slot.is_skipped()) {
             let before = stored.probes.get(&config.name);
-            let good_news = slot.passes() && before.is_none_or(|before| before.verdict != Verdict::Pass);
-            let waits = cautious && (good_news || left_out.iter().any(|condition| condition.probe == config.name));
+            let recorded_pass = before.is_some_and(|before| before.verdict == Verdict::Pass);
+            let waits = cautious
+                && match (recorded_pass, slot.passes()) {
+                    (false, true) => true,
+                    // A pass is withdrawn even if its condition can't be written.
+                    (true, false) => false,
+                    _ => left_out.contains(config.name.as_str()),
+                };
             next.probes.extend(
                 if waits { before.cloned() } else { slot.record(config, before) }
                     .map(|record| (config.name.clone(), record)),

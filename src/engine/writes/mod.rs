@@ -1,13 +1,15 @@
 //! Which write comes next. Nothing is queued: each is drawn up from the newest Node, so no old decision is replayed.
 
+mod contests;
 mod drafts;
 mod pacing;
 mod survey;
 
 use std::time::Duration;
 
+use contests::{Claim, Contests, Standing};
 use drafts::{Draft, Drafter};
-use pacing::{Backoff, Contests, WriteLimit};
+use pacing::{Backoff, WriteLimit};
 use survey::{Survey, Surveyor, Transitions, WantedCondition};
 
 use super::gates::Decision;
@@ -72,6 +74,7 @@ struct Flight {
     sent: Duration,
     based_on: String,
     charged: bool,
+    claims: Vec<Claim>,
     notices: Vec<Notice>,
 }
 
@@ -120,7 +123,12 @@ impl Writes {
 
     /// For a new Node object. A write to the old one that is still in flight will count for nothing.
     pub fn start_afresh(&mut self) {
-        let flight = self.flight.take().map(|flight| Flight { lanes: Vec::new(), notices: Vec::new(), ..flight });
+        let flight = self.flight.take().map(|flight| Flight {
+            lanes: Vec::new(),
+            claims: Vec::new(),
+            notices: Vec::new(),
+            ..flight
+        });
         *self = Self { flight, last_success: self.last_success, ..Self::new(self.random.u64(..)) };
     }
 
@@ -144,6 +152,7 @@ impl Writes {
         match outcome {
             WriteOutcome::Applied => {
                 self.last_success = Some(uptime);
+                flight.claims.iter().for_each(|claim| self.contests.written(claim));
                 flight.notices.into_iter().for_each(|notice| notices.say(notice));
                 if flight.charged {
                     self.limit.charge(write_limit, uptime);
@@ -159,10 +168,9 @@ impl Writes {
             WriteOutcome::Refused { .. } => {}
             WriteOutcome::Unanswered { message, retry_after } => {
                 self.last_failure = Some(message.clone());
-                // Good news may still land after it has stopped being true. The next report breaks its guard.
-                if flight.lanes.iter().any(|lane| matches!(lane, Lane::Open(_) | Lane::Report(Scope::Everything))) {
-                    self.last_report = None;
-                }
+                // It may still land after it has stopped being true. The next report breaks its guard, and shows that
+                // the API server is back.
+                self.last_report = None;
                 let pause = retry_after.unwrap_or_default().min(LONGEST_PAUSE);
                 self.paused_until = uptime + pause + pause.min(Duration::from_secs(4)).mul_f64(self.random.f64() / 2.0);
             }
@@ -205,8 +213,8 @@ impl Writes {
                 }
             }
         }
-        let based_on = it.node.resource_version.clone();
-        self.flight = Some(Flight { lanes, sent: now.uptime, based_on, charged, notices: draft.notices });
+        let (based_on, claims) = (it.node.resource_version.clone(), draft.claims(it));
+        self.flight = Some(Flight { lanes, sent: now.uptime, based_on, charged, claims, notices: draft.notices });
         Some((draft.guard, draft.change, draft.state))
     }
 
@@ -217,7 +225,15 @@ impl Writes {
         let allowed = now.reached(allowed_from);
         let name = |place: usize| it.config.gates[place].name.clone();
 
-        let closing = survey.to_close.iter().filter(|(_, standing)| !standing.held && (allowed || !standing.undone));
+        // Only the first try withdraws good news, and so needn't wait for the write limit.
+        let is_first_try = |place: usize, standing: &Standing| {
+            let record = it.ledger.state.gates.get(&it.config.gates[place].name).filter(|record| !record.earlier);
+            !standing.undone && !record.is_some_and(|record| !record.state.is_open() && record.error.is_some())
+        };
+        let closing = survey
+            .to_close
+            .iter()
+            .filter(|(place, standing)| !standing.held && (allowed || is_first_try(*place, standing)));
         if let Some((lanes, places)) = self.batch(closing.map(|(place, _)| (Lane::Close(name(*place)), *place)), now) {
             return Some(Choice { lanes, draft: drafter.move_taints(&places, true, now), charged: true });
         }
@@ -243,7 +259,8 @@ impl Writes {
 
         let news = survey.restore_annotation
             || survey.conditions.iter().any(WantedCondition::has_news)
-            || drafts::has_news(&it.ledger.state, &drafter.reported_state(Scope::Everything, now))
+            || (!survey.annotation_held
+                && drafts::has_news(&it.ledger.state, &drafter.reported_state(Scope::Everything, now)))
             || (survey.conditions.iter().any(WantedCondition::has_new_complaint)
                 && self.last_report.is_none_or(|(sent, _)| now.reached(sent + MESSAGE_PAUSE)));
         let period = it.config.agent.heartbeat;

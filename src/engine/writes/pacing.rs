@@ -1,6 +1,6 @@
-//! When a write may be sent: backoff for each purpose on its own, the write limit, and rivals that undo things.
+//! When a write may be sent: backoff for each purpose on its own, and the write limit.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Lane;
@@ -114,60 +114,5 @@ impl WriteLimit {
     pub fn charge(&mut self, limit: u32, uptime: Duration) {
         let cost = MINUTE / limit.max(1);
         self.paid_up = (self.paid_up.max(uptime) + cost).min(uptime + MINUTE + cost * MOST_DEBT);
-    }
-}
-
-/// Counts how often another writer has undone each thing.
-#[derive(Debug, Default)]
-pub struct Contests(HashMap<String, Contest>);
-
-#[derive(Debug, Default)]
-struct Contest {
-    /// What the Node was last seen to have, while that was what was wanted.
-    agreed: Option<String>,
-    strikes: u32,
-    last_strike: Duration,
-    undone: bool,
-    looked_at: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Standing {
-    /// It was right, and someone changed it.
-    pub undone: bool,
-    /// That keeps happening.
-    pub contested: bool,
-    /// It is too soon to put it right again.
-    pub held: bool,
-}
-
-const FREE_STRIKES: u32 = 2;
-const STRIKES_LAST: Duration = Duration::from_secs(600);
-
-impl Contests {
-    /// `wanted` stands for the value that `thing` should have, and `agrees` is whether the Node has it.
-    pub fn judge(&mut self, thing: String, wanted: &str, agrees: bool, now: &mut Moment) -> Standing {
-        let contest = self.0.entry(thing).or_default();
-        contest.looked_at = true;
-        if now.uptime >= contest.last_strike + STRIKES_LAST {
-            contest.strikes = 0;
-        }
-        if contest.agreed.as_deref() != Some(wanted) {
-            (contest.agreed, contest.undone) = (agrees.then(|| wanted.to_owned()), false);
-        } else {
-            if !agrees && !contest.undone {
-                (contest.strikes, contest.last_strike) = (contest.strikes + 1, now.uptime);
-            }
-            contest.undone = !agrees;
-        }
-        let pause =
-            contest.strikes.checked_sub(FREE_STRIKES + 1).map(|times| Duration::from_secs((1 << times.min(5)).min(30)));
-        let held = contest.undone && pause.is_some_and(|pause| !now.reached(contest.last_strike + pause));
-        Standing { undone: contest.undone, contested: pause.is_some(), held }
-    }
-
-    /// Ends a decision, and forgets what it didn't ask about.
-    pub fn sweep(&mut self) {
-        self.0.retain(|_, contest| std::mem::take(&mut contest.looked_at));
     }
 }

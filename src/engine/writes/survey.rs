@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use nodegate_probes::Verdict;
 
-use super::pacing::{Contests, Standing};
+use super::contests::{Claim, Contests, Standing};
 use super::{Lane, Situation};
 use crate::config::Enforcement;
 use crate::engine::notices::Notices;
-use crate::engine::probes::{self, good_status};
+use crate::engine::probes;
 use crate::engine::time::Moment;
 use crate::engine::{About, Channel, Notice};
 use crate::node::{Condition, ConditionStatus, Taint};
@@ -27,6 +27,8 @@ pub struct Survey<'a> {
     pub kept_taints: BTreeSet<String>,
     /// The annotation has been deleted or overwritten, and it is time to put it back.
     pub restore_annotation: bool,
+    /// That keeps happening, so for now no record is worth a write.
+    pub annotation_held: bool,
 }
 
 pub struct WantedCondition<'a> {
@@ -82,15 +84,13 @@ impl Surveyor<'_> {
             }
             let Some(wanted) = decision.wants_taint() else { continue };
             let agrees = wanted == node.taint(&gate.taint).is_some();
-            let standing =
-                self.judge(format!("the taint {}", gate.taint.id()), if wanted { "set" } else { "off" }, agrees);
+            let standing = self.judge(&Claim::taint(&gate.taint, wanted), agrees);
             if !agrees {
                 if wanted { &mut to_close } else { &mut to_open }.push((place, standing));
             }
         }
         let intact = it.ledger.is_intact();
-        let annotation = format!("the annotation {}", crate::state::key(&it.config.agent.name));
-        let annotation = self.judge(annotation, "intact", intact);
+        let annotation = self.judge(&Claim::annotation(&it.config.agent.name), intact);
         self.contests.sweep();
         self.transitions.retain(|kind, _| kept_conditions.contains(kind.as_str()));
 
@@ -109,6 +109,7 @@ impl Surveyor<'_> {
                 .filter(|taint| owns.taints.contains(&taint.id()) && !kept_taints.contains(&taint.id()))
                 .collect(),
             restore_annotation: !intact && !annotation.held,
+            annotation_held: annotation.held,
             conditions,
             to_close,
             to_open,
@@ -154,7 +155,6 @@ impl Surveyor<'_> {
                 self.transitions.insert(kind.to_owned(), (status, time));
             }
             let agrees = same_on_node.is_some_and(|found| found.reason == reason);
-            let standing = self.judge(format!("the condition {kind}"), &format!("{status} {reason}"), agrees);
             let wanted = Condition {
                 kind: kind.to_owned(),
                 status: Some(status),
@@ -163,19 +163,20 @@ impl Surveyor<'_> {
                 last_transition_time: transition.or(remembered).or(Some(self.now.second())),
                 message: outcome.message,
             };
+            let standing = self.judge(&Claim::condition(&wanted), agrees);
             conditions.push(WantedCondition {
                 probe: &config.name,
                 wanted,
                 found,
-                good: good_status(config),
+                good: config.passing_status(),
                 standing,
             });
         }
         (conditions, kept)
     }
 
-    fn judge(&mut self, thing: String, wanted: &str, agrees: bool) -> Standing {
-        let standing = self.contests.judge(thing.clone(), wanted, agrees, self.now);
+    fn judge(&mut self, wanted: &Claim, agrees: bool) -> Standing {
+        let (thing, standing) = (&wanted.thing, self.contests.judge(wanted, agrees, self.now));
         if standing.contested {
             let message = format!(
                 "another writer keeps undoing {thing}, which is now put back with backoff: look for it in the Node's managedFields or the audit log"
@@ -198,7 +199,7 @@ impl Survey<'_> {
         it.probes.iter().any(|(config, slot)| {
             let recorded =
                 it.ledger.state.probes.get(&config.name).is_some_and(|record| record.verdict == Verdict::Pass);
-            recorded && slot.counted.is_some() && !slot.passes()
+            recorded && slot.counted.is_some() && !slot.passes() && !self.annotation_held
         })
     }
 
