@@ -1,10 +1,12 @@
 //! The chart's DaemonSet and the built image on a real kubelet, from the node's first moment to the uninstall.
 
-use nodegate_rig::{Snapshot, TestNode, eventually};
+use std::process::Command;
+
+use nodegate_rig::{Identity, Snapshot, TestNode, eventually};
 use serde_json::{Value, json};
 
 use crate::scene::{Scene, is_ready, verdict};
-use crate::support::{NAMESPACE, TAINT, have_whole_node, helm};
+use crate::support::{NAMESPACE, NODEGATE, TAINT, have_whole_node, helm, output};
 
 const CNI: &str = "nodegate/cni";
 const CONFIG: &str = r#"
@@ -122,5 +124,12 @@ async fn uninstalls(scene: &Scene) {
     helm(Some(&scene.plane), &uninstall, None).unwrap();
     let pods = scene.plane.api().get(&format!("/api/v1/namespaces/{NAMESPACE}/pods")).await.unwrap();
     assert_eq!(pods["items"], json!([]));
-    //CLEAN
+    assert!(scene.watcher.wait_for("the Node is as they left it", |_| true).await.has_taint("example.com/typo"));
+
+    let mut clean = Command::new(NODEGATE);
+    clean.env_clear().args(["clean", "--all", "--kubeconfig"]).arg(scene.plane.kubeconfig(&Identity::admin()));
+    output(&mut clean).unwrap();
+    let node = TestNode::named(&scene.plane, scene.node.name()).get().await;
+    assert!(node.taints().is_empty() && node.annotation("nodegate/state-default").is_none(), "{node:?}");
+    assert!(node.condition(CNI).is_none() && node.condition("example.com/Typo").is_none(), "{node:?}");
 }

@@ -1,10 +1,10 @@
 //! What the chart's RBAC and admission policy let an agent's credentials do, on a real API server.
 
 use nodegate::state::{Owned, State};
-use nodegate_rig::{Api, ApiError, ControlPlane, Identity, Options, Patch, TestNode, eventually};
+use nodegate_rig::{Agent, Api, ApiError, ControlPlane, Identity, Options, Patch, TestNode, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{NAMESPACE, TAINT, helm, install, pod_client, policy_is_in_force};
+use crate::support::{NAMESPACE, NODEGATE, TAINT, helm, install, output, pod_client, policy_is_in_force};
 
 const STATE: &str = "nodegate/state-default";
 const OTHERS_TAINT: &str = "example.com/dedicated=db:NoSchedule";
@@ -151,6 +151,12 @@ async fn may_change_only_its_own(agent: &Api, node: &TestNode) {
 async fn a_pods_token_changes_only_its_own() {
     let (plane, node) = cluster_with(json!({"config": CONFIG})).await;
     may_change_only_its_own(&pod_client(&plane, node.name()).await, &node).await;
+
+    // The agent finds that it may do all that it needs.
+    let token = plane.token(NAMESPACE, "nodegate", Some(&format!("agent-{}", node.name()))).await;
+    let agent = Agent::new(NODEGATE, CONFIG).kubeconfig(plane.kubeconfig(&Identity::Token(token)));
+    let agent = agent.flag("--node-name", node.name()).flag("--taints", "enforce");
+    output(agent.command("validate").arg("--cluster")).unwrap();
 
     let podless = plane.api_as(&Identity::Token(plane.token(NAMESPACE, "nodegate", None).await));
     Write::condition("nodegate/a").is_refused(&podless, &node, "name no node").await;

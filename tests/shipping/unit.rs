@@ -146,11 +146,8 @@ async fn it_starts_with_no_cluster_reloads_and_upgrades_and_never_holds_up_the_k
     assert_eq!(property(&node, "nodegate", "MainPID"), "0");
 }
 
-#[tokio::test]
-async fn with_a_certificate_it_gates_alone_and_with_the_drop_in_it_leaves_no_true_behind() {
-    if !can_run() {
-        return;
-    }
+/// The unit alone, with a certificate, on a node whose gate it has opened.
+async fn opened_with_a_certificate() -> Scene {
     let scene = Scene::new().await;
     let node = &scene.node;
     let api = scene.plane.api();
@@ -163,8 +160,35 @@ async fn with_a_certificate_it_gates_alone_and_with_the_drop_in_it_leaves_no_tru
     scene.systemctl(&["start", "kubelet"]);
     assert!(scene.watcher.wait_for_status(CNI, "False").await.has_taint(TAINT));
     scene.make_the_network_work();
-    let open = scene.watcher.wait_for("the gate opens", |node| !node.has_taint(TAINT)).await;
+    scene.watcher.wait_for("the gate opens", |node| !node.has_taint(TAINT)).await;
+    scene
+}
 
+#[tokio::test]
+async fn it_closes_the_gate_at_shutdown_before_the_network_goes() {
+    if !can_run() {
+        return;
+    }
+    let scene = opened_with_a_certificate().await;
+    let network = "[Unit]\nWants=network.target\nBefore=network.target\n\
+                   [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStop=ip link set lo down\n";
+    scene.node.write("/etc/systemd/system/loopback.service", network);
+    // All of a shutdown but the power switch.
+    scene.node.write("/etc/systemd/system/down.target", "[Unit]\nDefaultDependencies=no\nRequires=shutdown.target\n");
+    scene.systemctl(&["start", "loopback.service"]);
+    // An agent that is too busy to hear the announcement has only its last moments.
+    signal(&scene.node, "STOP");
+    scene.systemctl(&["start", "--no-block", "down.target"]);
+    scene.watcher.wait_for("the gate closes", |node| node.has_taint(TAINT)).await;
+}
+
+#[tokio::test]
+async fn a_restart_is_invisible_and_with_the_drop_in_no_end_leaves_a_true_behind() {
+    if !can_run() {
+        return;
+    }
+    let scene = opened_with_a_certificate().await;
+    let (node, open) = (&scene.node, scene.heartbeats(CNI, 1).await);
     scene.systemctl(&["restart", "nodegate"]);
     scene.heartbeats(CNI, 2).await;
     scene.assert_unchanged(&open, |node| json!([verdict(node, CNI), node.has_taint(TAINT)])).await;
