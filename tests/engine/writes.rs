@@ -155,6 +155,20 @@ fn a_rival_that_persists_is_answered_with_backoff() {
 }
 
 #[test]
+fn the_agent_does_not_take_its_own_write_for_a_rivals() {
+    let mut world = opened("", "mode = 'continuous'");
+    let token = world.run_of("a").unwrap().token;
+    for _ in 0..5 {
+        // The probe recovers while its bad news is still in flight.
+        world.feed(world.result(token, outcome(false)));
+        world.feed(world.result(token, outcome(true)));
+        world.settle();
+        assert_eq!((world.is_tainted("g"), world.shown("a").unwrap().as_str()), (false, "True Up"));
+    }
+    assert_eq!((world.said("Undone"), world.said("Contested")), (0, 0));
+}
+
+#[test]
 fn another_agents_condition_and_taint_are_left_alone() {
     let mut world = opened("name = 'first'", "");
     let theirs = world.server.history.len() - 1;

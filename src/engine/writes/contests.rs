@@ -32,7 +32,11 @@ impl Claim {
 }
 
 #[derive(Debug, Default)]
-pub struct Contests(HashMap<String, Contest>);
+pub struct Contests {
+    things: HashMap<String, Contest>,
+    /// A write of the agent's own may still land, so what the Node shows can change with no rival at all.
+    pub own_write_pending: bool,
+}
 
 #[derive(Debug, Default)]
 struct Contest {
@@ -58,7 +62,7 @@ pub struct Standing {
 impl Contests {
     /// `agrees` is whether the Node is as wanted.
     pub fn judge(&mut self, wanted: &Claim, agrees: bool, now: &mut Moment) -> Standing {
-        let contest = self.0.entry(wanted.thing.clone()).or_default();
+        let contest = self.things.entry(wanted.thing.clone()).or_default();
         contest.looked_at = true;
         if now.uptime >= contest.last_strike + STRIKES_LAST {
             contest.strikes = 0;
@@ -70,7 +74,7 @@ impl Contests {
         if undone && !contest.undone {
             (contest.strikes, contest.last_strike) = (contest.strikes + 1, now.uptime);
         }
-        (contest.undone, contest.agreed) = (undone, contest.agreed || agrees);
+        (contest.undone, contest.agreed) = (undone, contest.agreed || (agrees && !self.own_write_pending));
         let pause =
             contest.strikes.checked_sub(FREE_STRIKES + 1).map(|times| Duration::from_secs((1 << times.min(5)).min(30)));
         let held = undone && pause.is_some_and(|pause| !now.reached(contest.last_strike + pause));
@@ -79,13 +83,13 @@ impl Contests {
 
     /// Notes an applied write. A quick rival or an admission webhook can undo it before any Node shows it.
     pub fn written(&mut self, claim: &Claim) {
-        if let Some(contest) = self.0.get_mut(&claim.thing).filter(|contest| contest.wanted == claim.value) {
+        if let Some(contest) = self.things.get_mut(&claim.thing).filter(|contest| contest.wanted == claim.value) {
             (contest.agreed, contest.undone) = (true, false);
         }
     }
 
     /// Ends a decision, and forgets what it didn't ask about.
     pub fn sweep(&mut self) {
-        self.0.retain(|_, contest| std::mem::take(&mut contest.looked_at));
+        self.things.retain(|_, contest| std::mem::take(&mut contest.looked_at));
     }
 }

@@ -149,6 +149,7 @@ impl Writes {
         let Some(flight) = self.flight.take() else { return };
         self.backoff.ended(&flight.lanes, outcome, uptime, self.random.f64());
         self.last_failure = None;
+        self.contests.own_write_pending = matches!(outcome, WriteOutcome::Unanswered { .. });
         match outcome {
             WriteOutcome::Applied => {
                 self.last_success = Some(uptime);
@@ -214,6 +215,7 @@ impl Writes {
             }
         }
         let (based_on, claims) = (it.node.resource_version.clone(), draft.claims(it));
+        self.contests.own_write_pending = true;
         self.flight = Some(Flight { lanes, sent: now.uptime, based_on, charged, claims, notices: draft.notices });
         Some((draft.guard, draft.change, draft.state))
     }
