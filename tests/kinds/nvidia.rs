@@ -90,6 +90,9 @@ async fn each_answer_of_nvml_has_its_reason() {
         ("1.ecc_errors 4", "GpusReady", "ECC errors"),
         ("1.mig 1", "GpusReady", "2 GPUs"),
         ("1.mig 0 1.mig_pending 1", "ResetRequired", "MIG"),
+        ("1.persistent 0 1.fabric 3 1.joins_after 2", "GpusReady", "2 GPUs"),
+        ("1.persistent 0 1.fabric 2", "FabricNotReady", "has not joined"),
+        ("1.persistent 1 1.fabric 3 1.joins_after 2", "FabricNotReady", "has not joined"),
         ("0.fabric 1 1.state 15", "GpuLost", "GPU 0000:1a:00.0"),
         ("1.fabric 3 1.fabric_health 2", "GpusReady", "not fully healthy"),
     ] {
@@ -137,8 +140,9 @@ async fn the_library_is_found_where_each_distribution_keeps_it() {
     gpus.load_module("nvidia");
     let multiarch = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
     let (debian, operator) = (format!("{multiarch}/nvidia/current"), format!("/run/nvidia/driver{multiarch}"));
-    let others = ["/home/kubernetes/bin/nvidia/lib64", "/opt/nvidia/lib64", "/usr/lib/nvidia/tesla", "/usr/local/lib"];
-    for folder in [&*multiarch, &debian, &operator].into_iter().chain(others) {
+    let others = ["/home/kubernetes/bin/nvidia/lib64", "/opt/nvidia/lib64", "/usr/lib/nvidia/tesla"];
+    let talos = ["/usr/local/glibc/usr/lib", "/usr/local/lib"];
+    for folder in [&*multiarch, &debian, &operator].into_iter().chain(others).chain(talos) {
         gpus.install_library(folder, 580);
         expect_saying(&mut nvidia(&host, ""), "GpusReady", "1 GPU is").await;
         host.remove(&format!("{folder}/libnvidia-ml.so.1"));
@@ -164,6 +168,14 @@ async fn a_gpu_that_is_passed_through_to_a_vm_is_not_the_hosts() {
     assert_eq!((on_bus.addresses, on_bus.passed_through), (vec!["0000:0a:00.0".to_owned()], 1));
     gpus.bind(0, "nvgrace_gpu_vfio_pci");
     expect_saying(&mut probe, "NoGpu", "vfio-pci").await;
+}
+
+#[tokio::test]
+async fn a_virtual_function_is_no_gpu_of_its_own() {
+    let Some((host, _log)) = host() else { return };
+    working(&host).add_virtual_function(0);
+    expect_saying(&mut nvidia(&host, ""), "GpusReady", "2 GPUs").await;
+    expect_saying(&mut nvidia(&host, "count = 3"), "GpuMissing", "2 of 3").await;
 }
 
 #[tokio::test]

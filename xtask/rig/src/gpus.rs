@@ -55,6 +55,13 @@ impl<'a> FakeGpus<'a> {
         self.link(&format!("../../../bus/pci/drivers/{driver}"), &link);
     }
 
+    /// Gives a GPU an SR-IOV function, as a vGPU host does.
+    pub fn add_virtual_function(&self, index: u8) {
+        let address = format!("0000:{index:x}a:00.4");
+        self.add_device(&address, "0x10de", "0x030200");
+        self.link(&format!("../0000:{index:x}a:00.0"), &format!("/sys/devices/pci0000:00/{address}/physfn"));
+    }
+
     pub fn load_module(&self, name: &str) {
         self.host.write(&format!("/sys/module/{name}/initstate"), "live\n");
     }

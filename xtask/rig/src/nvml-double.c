@@ -136,9 +136,24 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t gpu, unsigned int *current, unsig
 }
 #endif
 
-#define ANSWER_FABRIC(gpu, info)                                              \
-  ((info)->state = of_gpu(gpu, "fabric", NVML_GPU_FABRIC_STATE_NOT_SUPPORTED), \
-   (info)->status = of_gpu(gpu, "fabric_status", NVML_SUCCESS), of_gpu(gpu, "fabric_call", NVML_SUCCESS))
+nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t gpu, nvmlEnableState_t *mode) {
+  *mode = of_gpu(gpu, "persistent", NVML_FEATURE_ENABLED);
+  return NVML_SUCCESS;
+}
+
+#if DRIVER >= 525
+/* With "joins_after", the GPU joins anew in each process, and takes that many questions over it. */
+static nvmlGpuFabricState_t fabric_state(nvmlDevice_t gpu) {
+  static long asked;
+  long joins_after = of_gpu(gpu, "joins_after", 0);
+  if (joins_after && asked++ < joins_after) return NVML_GPU_FABRIC_STATE_IN_PROGRESS;
+  return of_gpu(gpu, "fabric", NVML_GPU_FABRIC_STATE_NOT_SUPPORTED);
+}
+#endif
+
+#define ANSWER_FABRIC(gpu, info)                                                                   \
+  ((info)->state = fabric_state(gpu), (info)->status = of_gpu(gpu, "fabric_status", NVML_SUCCESS), \
+   of_gpu(gpu, "fabric_call", NVML_SUCCESS))
 
 /* Newer drivers have it too. Here only one form answers, so that a test knows which did. */
 #if DRIVER >= 525 && DRIVER < 550

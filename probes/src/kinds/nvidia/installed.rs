@@ -16,7 +16,7 @@ const GPU_CLASSES: [&str; 2] = ["0x030000", "0x030200"];
 /// The GPU Operator's driver comes first, since it is the one that runs if the host has another.
 const ROOTS: [&str; 2] = ["/run/nvidia/driver", ""];
 /// `*` is the architecture. `lib64` comes before `lib`, which may hold the 32-bit library.
-const FOLDERS: [&str; 11] = [
+const FOLDERS: [&str; 12] = [
     "/usr/lib/*-linux-gnu",
     "/usr/lib/*-linux-gnu/nvidia/current", // Debian
     "/usr/lib64",
@@ -24,8 +24,9 @@ const FOLDERS: [&str; 11] = [
     "/lib64",
     "/home/kubernetes/bin/nvidia/lib64", // GKE
     "/opt/nvidia/lib64",
-    "/usr/lib/nvidia/tesla", // Bottlerocket
-    "/usr/local/lib",        // Talos
+    "/usr/lib/nvidia/tesla",    // Bottlerocket
+    "/usr/local/glibc/usr/lib", // Talos
+    "/usr/local/lib",           // older Talos
     "/usr/local/nvidia/lib64",
     "/usr/lib",
 ];
@@ -49,7 +50,12 @@ pub fn gpus_on_bus(host: &Host) -> io::Result<Gpus> {
             continue;
         }
         let folder = host.open_path(&device, OFlags::PATH)?;
-        let driver = unless_absent(own_path(folder.as_fd()).join("driver").read_link())?;
+        let link = |name| unless_absent(own_path(folder.as_fd()).join(name).read_link());
+        // An SR-IOV function is a share of a GPU that is listed too, and NVML knows only the whole.
+        if link("physfn")?.file_name().is_some() {
+            continue;
+        }
+        let driver = link("driver")?;
         // Grace Hopper's is `nvgrace_gpu_vfio_pci`.
         match driver.file_name().is_some_and(|name| name.to_string_lossy().replace('_', "-").ends_with("vfio-pci")) {
             true => gpus.passed_through += 1,

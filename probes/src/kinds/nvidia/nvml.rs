@@ -3,6 +3,7 @@
 
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 use nvml_wrapper::enum_wrappers::device::TemperatureSensor;
 use nvml_wrapper::enums::device::SampleValue;
@@ -21,6 +22,8 @@ use crate::{Host, Outcome, reasons};
 
 const RESET: &str = "drain the node, then run `nvidia-smi --gpu-reset` or reboot";
 const FABRIC_MANAGER: &str = "is nvidia-fabricmanager running, in the driver's version?";
+/// For all the GPUs that this look has itself started to join their fabric.
+const TIME_TO_JOIN: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Ask {
@@ -47,7 +50,8 @@ impl Ask {
         // A broken GPU keeps the others out of their fabric, so it is the one to name.
         gpus.iter_mut().try_for_each(Gpu::check_health)?;
         if self.fabric {
-            gpus.iter_mut().try_for_each(Gpu::check_fabric)?;
+            let deadline = Instant::now() + TIME_TO_JOIN;
+            gpus.iter_mut().try_for_each(|gpu| gpu.check_fabric(deadline))?;
         }
         let count = if gpus.len() == 1 { "1 GPU is".into() } else { format!("{} GPUs are", gpus.len()) };
         let driver = nvml.sys_driver_version().map(|version| format!(" with driver {version}")).unwrap_or_default();
@@ -153,8 +157,22 @@ impl Gpu<'_> {
         Ok(())
     }
 
-    fn check_fabric(&mut self) -> Result<(), Outcome> {
-        let seen = match self.optional(fabric::of(&self.device))?.unwrap_or(Fabric::None) {
+    /// Without persistence mode an idle GPU leaves its fabric after each look, so a later look would find it no further.
+    fn settled_fabric(&self, deadline: Instant) -> Result<Fabric, Outcome> {
+        loop {
+            let fabric = self.optional(fabric::of(&self.device))?.unwrap_or(Fabric::None);
+            let worth_waiting = matches!(fabric, Fabric::Joining)
+                && matches!(self.device.is_in_persistent_mode(), Ok(false))
+                && Instant::now() < deadline;
+            if !worth_waiting {
+                return Ok(fabric);
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    fn check_fabric(&mut self, deadline: Instant) -> Result<(), Outcome> {
+        let seen = match self.settled_fabric(deadline)? {
             Fabric::None | Fabric::Joined { healthy: true } => return Ok(()),
             Fabric::Joined { healthy: false } => {
                 self.warnings.push("reports that its fabric is not fully healthy");
