@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
-use nodegate_probes::Surroundings;
 use nodegate_probes::cluster::{ClusterView, Seen};
 use nodegate_probes::host::{Inotify, uptime};
+use nodegate_probes::{Surroundings, reasons};
 use tokio::sync::mpsc;
 
 use crate::cluster::{Access, Link, LinkOptions};
@@ -31,6 +31,8 @@ pub struct Request {
     pub wait: Option<Duration>,
     pub access: Access,
     pub node_name: Option<String>,
+    /// With `wait`, it is told each new thing that is waited for.
+    pub on_waiting: fn(&str),
 }
 
 pub struct Answer {
@@ -42,7 +44,8 @@ pub fn all_pass(probes: &[ProbeStatus]) -> bool {
     probes.iter().all(|probe| probe.passing || probe.skipped)
 }
 
-pub async fn check(Request { config, probes: asked, wait, access, node_name }: Request) -> anyhow::Result<Answer> {
+pub async fn check(request: Request) -> anyhow::Result<Answer> {
+    let Request { config, probes: asked, wait, access, node_name, on_waiting } = request;
     let give_up = wait.map(|wait| uptime() + wait);
     let mut config = narrowed(config, &asked, wait.is_some());
     let needs = daemon::needs(&config);
@@ -57,7 +60,7 @@ pub async fn check(Request { config, probes: asked, wait, access, node_name }: R
     // Only a probe that reads the cluster is worth waiting for one.
     let wait_for_cluster = wait.filter(|_| needs_cluster);
     let problem = match &link {
-        Some(link) => reach_node(link, &view, wait_for_cluster).await.err(),
+        Some(link) => reach_node(link, &view, wait_for_cluster, on_waiting).await.err(),
         None => None,
     };
     let link = link.filter(|_| problem.is_none());
@@ -74,7 +77,7 @@ pub async fn check(Request { config, probes: asked, wait, access, node_name }: R
     let mut cluster_due =
         link.as_ref().filter(|_| wait_for_cluster.is_none()).map(|_| uptime() + CLUSTER_PATIENCE).or(give_up);
     let last_call = give_up.map(|deadline| deadline.max(uptime()) + LAST_LOOK);
-    let mut first = None;
+    let (mut first, mut told) = (None, BTreeSet::new());
     loop {
         while let Some(input) = first.take().or_else(|| inputs.try_recv().ok()) {
             engine.take(clock::now(), without_records(input));
@@ -91,8 +94,13 @@ pub async fn check(Request { config, probes: asked, wait, access, node_name }: R
         if all_pass(&probes) || (waits_until.is_none() && has_looked) {
             let warning = problem
                 .filter(|_| has_selectors)
-                .map(|problem| format!("every node_selector is taken to match, since {problem}"));
+                .map(|problem| format!("with no Node, every node_selector is taken to match: {problem}"));
             return Ok(Answer { probes, warning });
+        }
+        for probe in probes.iter().filter(|probe| waits_until.is_some() && !probe.passing && !probe.skipped) {
+            if probe.reason != reasons::PENDING.name && told.insert((probe.name.clone(), probe.reason.clone())) {
+                on_waiting(&format!("{} doesn't pass yet: {}", probe.name, probe.message));
+            }
         }
         if cluster_due.take_if(|due| uptime() >= *due).is_some() {
             deny_unanswered(&view);
@@ -124,11 +132,23 @@ fn narrowed(mut config: Config, asked: &[String], waits: bool) -> Config {
 }
 
 /// Waits for the Node, or says why there is none. Without `wait`, the first trouble is final.
-async fn reach_node(link: &Link, view: &ClusterView, wait: Option<Duration>) -> Result<(), String> {
+async fn reach_node(
+    link: &Link,
+    view: &ClusterView,
+    wait: Option<Duration>,
+    on_waiting: fn(&str),
+) -> Result<(), String> {
     let mut problems = link.problems();
+    let trouble = async {
+        let _ = problems.wait_for(Option::is_some).await;
+        if wait.is_some() {
+            link.problem().iter().for_each(|problem| on_waiting(&format!("waiting for the cluster: {problem}")));
+            std::future::pending().await
+        }
+    };
     tokio::select! {
         () = view.node.answered() => return Ok(()),
-        _ = problems.wait_for(Option::is_some), if wait.is_none() => {}
+        () = trouble => {}
         () = tokio::time::sleep(wait.unwrap_or(CLUSTER_PATIENCE)) => {}
     }
     Err(link.problem().unwrap_or_else(|| "the API server hasn't answered".into()))

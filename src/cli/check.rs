@@ -26,10 +26,16 @@ pub struct Args {
 
 pub fn run(Args { probes, wait, flags }: Args) -> anyhow::Result<ExitCode> {
     let config = config::load(flags.config.path(), &flags.overrides())?.config;
+    if config.probes.is_empty() {
+        let cause =
+            "the configuration has only gates, and `check` runs probes: `nodegate explain` shows a node's gates";
+        return Err(BadUsage(cause.into()).into());
+    }
     probes.iter().try_for_each(|name| must_exist(name, &config))?;
     let wait = wait.map(|wait| wait.0).filter(|wait| !wait.is_zero());
-    let request =
-        Request { config, probes, wait, access: flags.access(Role::User)?, node_name: flags.node.node_name.clone() };
+    let (access, node_name) = (flags.access(Role::User)?, flags.node.node_name.clone());
+    let on_waiting = |what: &str| output::note(output::harmless(what));
+    let request = Request { config, probes, wait, access, node_name, on_waiting };
     let Answer { probes, warning } = super::block_on(check::check(request))?;
     warning.iter().for_each(output::warning);
     let ready = check::all_pass(&probes);

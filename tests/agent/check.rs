@@ -1,5 +1,6 @@
 //! `nodegate check`, with and without a cluster.
 
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use nodegate_rig::{Agent, FakeHost};
@@ -42,7 +43,10 @@ fn wait_ends_when_all_pass_or_at_its_deadline() {
     let host = FakeHost::new();
     let agent = without_cluster(FILES, &host);
     assert_eq!(answer(agent.command("check"), &["a", "--wait", "300ms"]).0, 1);
-    let mut waiting = agent.command("check").args(["b", "--wait", "1h"]).stdout(Stdio::null()).spawn().unwrap();
+    let mut command = agent.command("check");
+    let mut waiting = command.args(["b", "--wait", "1h"]).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let said = BufReader::new(waiting.stderr.as_mut().unwrap()).lines().next().unwrap().unwrap();
+    assert_eq!(said, "b doesn't pass yet: waiting for a");
     host.write("/b", "");
     host.write("/a", "");
     assert!(waiting.wait().unwrap().success());
@@ -55,6 +59,14 @@ fn a_kind_that_reads_the_cluster_cannot_tell_without_one() {
         let (code, rows) = answer(without_cluster(CLOUD, &host).command("check"), arguments);
         assert_eq!((code, rows.join(", ").as_str()), (1, "ccm Unknown AgentDenied, gpu False FileMissing"));
     }
+}
+
+#[test]
+fn with_no_probe_to_run_it_does_not_say_yes() {
+    let host = FakeHost::new();
+    let output = without_cluster("gate.g.require = [{ condition = 'T' }]", &host).command("check").output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("only gates"), "{output:?}");
 }
 
 #[tokio::test]
