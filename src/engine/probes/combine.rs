@@ -18,7 +18,7 @@ pub fn combine(policy: Policy, members: &[(&ProbeConfig, &Slot)], whole: &Slot) 
             true => slot.shown().message,
             false => format!("{}: {}", config.name, slot.shown().message),
         });
-        let joined = each.collect::<Vec<_>>().join("; ");
+        let joined = each.collect::<Vec<_>>().join("; ").replace("?; ", "? ");
         if joined.is_empty() { "none of its probes selects this node".to_owned() } else { joined }
     };
     match (Truth::combine(policy, members.iter().map(|(_, slot)| slot.truth)), policy) {
