@@ -59,6 +59,11 @@ impl fmt::Display for HostPath {
 pub struct Pattern(Arc<regex_lite::Regex>);
 
 impl Pattern {
+    /// Whether it fits any text, as one with a stray `|` does.
+    pub fn fits_everything(&self) -> bool {
+        self.is_match("") && self.is_match("\0")
+    }
+
     /// Matches a file's text without its last line break, so that `^ok$` fits what `echo ok` wrote.
     pub fn is_match_in_file(&self, bytes: &[u8]) -> bool {
         let text = String::from_utf8_lossy(bytes);

@@ -126,6 +126,8 @@ impl<'i> Table<'i> {
                 (list, IN_BRACKETS) if name == "command" => {
                     (list, "there is no shell: write [\"program\", \"argument\"]")
                 }
+                (text, "") if name.ends_with("selector") => (text, "use kubectl's syntax, as in \"a=b,c!=d\""),
+                (table, "") if name == "env" && span == value.span() => (table, "write it as { NAME = \"value\" }"),
                 general => general,
             };
             let whole = if span == value.span() { "" } else { "this part of " };

@@ -64,6 +64,8 @@ impl Kind for Exec {
         for (name, value) in &self.env {
             if name.is_empty() || name.contains(['=', '\0']) || value.contains('\0') {
                 let help = "a name is not empty and has no `=`, and neither name nor value has a NUL character";
+                // What follows a `=` is a value.
+                let name = name.split_inclusive('=').next().unwrap_or_default();
                 refuse("env", &format!("the variable {name:?} can't be set"), help);
             }
         }

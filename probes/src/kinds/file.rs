@@ -18,9 +18,10 @@ const READ_LIMIT: u64 = 1 << 20;
 #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct File {
-    /// The file or folder.
+    /// The file or folder, with no `*`.
     pub path: HostPath,
-    /// A regular expression that must match somewhere in the file's first MiB.
+    /// A regular expression that must match somewhere in the file's first MiB. `^` and `$` are the ends of the whole
+    /// text, or after `(?m)` those of any line.
     pub matches: Option<Pattern>,
     /// Pass when the file does not exist.
     #[serde(default)]
@@ -43,7 +44,11 @@ impl Kind for File {
                 "remove `matches` or `absent`",
             )
         });
-        contradiction.into_iter().collect()
+        // With `absent`, it would pass whatever is there.
+        let glob = self.path.to_string().contains('*').then(|| {
+            KeyProblem::new(Some("path"), "a path is not a pattern", "name one file, or several probes in `of`")
+        });
+        contradiction.into_iter().chain(glob).collect()
     }
 
     async fn check(&self, cx: &Context) -> Outcome {

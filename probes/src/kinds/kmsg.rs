@@ -34,8 +34,8 @@ impl Kind for Kmsg {
 
     fn problems(&self) -> Vec<KeyProblem> {
         let help = "write a part of the line to look for";
-        let empty = self.pattern.as_str().is_empty();
-        empty.then(|| KeyProblem::new(Some("pattern"), "an empty pattern fits every line", help)).into_iter().collect()
+        let problem = || KeyProblem::new(Some("pattern"), "this pattern fits every line", help);
+        Vec::from_iter(self.pattern.fits_everything().then(problem))
     }
 
     async fn check(&self, cx: &Context) -> Outcome {

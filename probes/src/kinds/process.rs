@@ -64,8 +64,8 @@ impl Kind for Process {
                 "a process's name is not a path",
                 "leave the folders out, or use `cmdline`",
             ),
-            (_, Some(pattern)) if pattern.as_str().is_empty() => {
-                KeyProblem::new(Some("cmdline"), "an empty pattern fits every process", "write a part of its command")
+            (_, Some(pattern)) if pattern.fits_everything() => {
+                KeyProblem::new(Some("cmdline"), "this pattern fits every process", "write a part of its command")
             }
             _ => return Vec::new(),
         };

@@ -28,6 +28,9 @@ pub struct Address {
 impl Address {
     /// The error doesn't quote `text`, which may be part of a URL.
     pub fn parse(text: &str, usual_port: Option<u16>) -> Result<Self, &'static str> {
+        if text.contains("://") {
+            return Err("it starts with a scheme");
+        }
         let (host, port) = match text.rsplit_once(':') {
             Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
             _ => (text, None),

@@ -46,7 +46,8 @@ fn a_bad_address_is_refused_with_its_fault() {
         ("::1:80", "brackets"),
         ("a:0", "65535"),
         ("a:http", "65535"),
-        ("tcp://a:80", "neither"),
+        ("tcp://a:80", "scheme"),
+        ("a/b:80", "neither"),
     ] {
         assert!(check("tcp", &format!("address = '{address}'")).unwrap_err().contains(why), "{address}");
     }

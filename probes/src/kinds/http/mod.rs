@@ -82,7 +82,7 @@ impl Kind for Http {
         refuse(bad_host, "url", "no certificate can be for this URL's host", "check the host, or set `domain`");
         refuse(self.status_codes.is_empty(), "status_codes", "no status would pass", "list one, as in [200]");
         let unused_ca = self.insecure && self.ca_file.is_some();
-        refuse(unused_ca, "ca_file", "`insecure` makes `ca_file` count for nothing", "remove one of them");
+        refuse(unused_ca, "ca_file", "`insecure` makes `ca_file` count for nothing", "set `insecure = false`");
         let lone_key = self.key_file.is_some() && self.cert_file.is_none();
         refuse(lone_key, "key_file", "a key needs its certificate", "set `cert_file`");
         for (key, file) in [("ca_file", &self.ca_file), ("cert_file", &self.cert_file)] {
