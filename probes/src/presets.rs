@@ -1,6 +1,6 @@
 //! Probes for well-known components, as data. Adding one is one file in `presets/` and one row.
 
-/// The body of one probe's table. Keys that stand beside `preset` override its top-level keys.
+/// The body of one probe's table. Keys that stand beside `preset` override its own, and those of the probes in its `of`.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Preset {
     pub name: &'static str,

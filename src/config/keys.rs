@@ -44,6 +44,7 @@ pub struct ProbeKeys {
     /// What to check. A probe needs this or `preset`.
     pub kind: Option<String>,
     /// A built-in set of keys. Keys beside it override its own.
+    #[expect(dead_code, reason = "it is applied before the keys are read")]
     pub preset: Option<String>,
     /// The type of the Node condition to publish, `nodegate/NAME` by default. `false` publishes none.
     pub condition: Option<Published>,

@@ -14,6 +14,7 @@ mod listen;
 mod load;
 mod model;
 mod order;
+mod preset;
 mod probes;
 mod reload;
 mod report;

@@ -5,12 +5,12 @@ use nodegate_probes::{KindEntry, kinds, presets, text};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::document::{self, Value};
+use super::document::Value;
 use super::keys::{CombinedKeys, PROBE_KEYS, Period, ProbeKeys};
 use super::load::check_name;
 use super::report::{Report, Span, nearest};
 use super::table::{Shape, Table, sort_of};
-use super::{MOST_PROBES, Policy, ProbeConfig, Source};
+use super::{MOST_PROBES, Policy, ProbeConfig, Source, preset};
 
 const DEEPEST: usize = 8;
 
@@ -78,7 +78,7 @@ impl Reader<'_> {
             self.refuse_conditions(&mut table);
         }
         let retry_is_own = table.has("retry");
-        let preset_is_sound = self.apply_preset(&mut table);
+        let preset_is_sound = preset::apply(&mut table, self.report);
         let common = table.split_off(PROBE_KEYS);
         let keys: ProbeKeys = common.read(self.report).unwrap_or_default();
 
@@ -97,7 +97,7 @@ impl Reader<'_> {
         let source = match keys.kind.as_deref() {
             _ if !preset_is_sound || table.title.is_empty() => None,
             Some(kind @ ("all" | "any")) => {
-                let members = self.members(name, &mut table, keys.preset.as_deref(), &inherited);
+                let members = self.members(name, &mut table, &inherited);
                 self.warn_of_idle_timing(&common, &members);
                 let names = unique_names(&members);
                 links.extend(members);
@@ -136,41 +136,6 @@ impl Reader<'_> {
                 self.report.error(value.span(), message, "give it a [probe.NAME] of its own, and name that in `of`");
             }
         }
-    }
-
-    /// Fills in the preset's keys. They all take the place of its name, since the user's files don't hold them.
-    fn apply_preset(&mut self, table: &mut Table) -> bool {
-        let Some(value) = table.keys.get("preset") else { return true };
-        let (span, Some(name)) = (value.span(), value.get_ref().as_str()) else { return false };
-        let Some(preset) = presets::find(name) else {
-            let message = format!("there is no preset `{name}`");
-            if kind_names().contains(&name) {
-                self.report.error(span, message, format!("it is a kind: write kind = \"{name}\""));
-            } else {
-                let known: Vec<_> = presets::PRESETS.iter().map(|preset| preset.name).collect();
-                self.report.unknown(span, message, name, "presets", &known);
-            }
-            return false;
-        };
-        let keys = match DeTable::parse(preset.toml) {
-            Ok(keys) => document::move_table(keys.into_inner(), &|_| span.clone()),
-            Err(error) => {
-                self.report.error(span, format!("the preset is broken: {}", error.message()), "report this as a bug");
-                return false;
-            }
-        };
-        let kind_in = |keys: &DeTable| keys.get("kind").and_then(|kind| kind.get_ref().as_str()).map(str::to_owned);
-        if let (Some(own), Some(its)) = (kind_in(&table.keys), kind_in(&keys))
-            && own != its
-        {
-            let message = format!("the preset `{}` is of kind `{its}`, not `{own}`", preset.name);
-            self.report.clash(span, table.span_of("kind"), message, "remove `kind` or `preset`");
-            return false;
-        }
-        for (key, value) in keys {
-            table.keys.entry(key).or_insert(value);
-        }
-        true
     }
 
     fn find_kind(&mut self, name: Option<&str>, common: &Table, rest: &Table) -> Option<&'static KindEntry> {
@@ -222,16 +187,8 @@ impl Reader<'_> {
         Some(Source::Check(check))
     }
 
-    fn members(&mut self, name: &str, table: &mut Table, preset: Option<&str>, inherited: &Inherited) -> Vec<Link> {
-        let errors_before = self.report.errors.len();
+    fn members(&mut self, name: &str, table: &mut Table, inherited: &Inherited) -> Vec<Link> {
         table.read_as(&Shape::<CombinedKeys>::beside(PROBE_KEYS), self.report);
-        if let Some(preset) = preset {
-            for problem in self.report.errors.iter_mut().skip(errors_before).filter(|it| !it.help.starts_with("did")) {
-                problem.help = format!(
-                    "the preset is made of several probes: to change one, copy what `nodegate presets {preset}` prints"
-                );
-            }
-        }
         let span = table.span_of("of");
         let Some(items) = table.take_list("of", self.report) else { return Vec::new() };
         if items.is_empty() {

@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::keys::{AgentKeys, CombinedKeys, GateKeys, PROBE_KEYS, ProbeKeys, RequirementKeys};
+use super::preset::{self, Route};
 use super::probes::kind_names;
 use super::{MOST_GATES, MOST_PROBES};
 
@@ -54,29 +55,33 @@ fn probe() -> Value {
     let mut rules = Vec::new();
     for name in kind_names() {
         let keys = kind(name);
-        let mut allowed: Vec<_> = PROBE_KEYS.iter().map(|key| key.to_string()).collect();
-        allowed.extend(keys["properties"].as_object().into_iter().flat_map(Map::keys).cloned());
-        let of_kind = json!({ "required": ["kind"], "properties": { "kind": { "const": name } } });
-        let its_presets = presets::PRESETS.iter().filter(|preset| preset_kind(preset.toml).as_deref() == Some(name));
-        let of_preset =
-            its_presets.map(|it| json!({ "required": ["preset"], "properties": { "preset": { "const": it.name } } }));
-        rules.push(json!({
-            "if": { "anyOf": of_preset.chain([of_kind.clone()]).collect::<Vec<_>>() },
-            "then": { "propertyNames": { "enum": allowed }, "properties": keys["properties"].as_object().into_iter().flat_map(Map::keys)
-                .map(|key| (key.clone(), reference(&format!("kind-{name}/properties/{key}")))).collect::<Map<_, _>>() },
-        }));
+        let own = || keys["properties"].as_object().into_iter().flat_map(Map::keys).map(|key| (key.clone(), name));
+        let mut of_kind = json!({ "required": ["kind"], "properties": { "kind": { "const": name } } });
+        of_kind["not"] = json!({ "required": ["preset"] });
+        let mut rule = json!({ "if": of_kind, "then": only(own()) });
         if keys["required"].is_array() {
-            let without_preset = json!({ "allOf": [of_kind, { "not": { "required": ["preset"] } }] });
-            rules.push(json!({ "if": without_preset, "then": { "required": keys["required"] } }));
+            rule["then"]["required"] = keys["required"].clone();
+        }
+        rules.push(rule);
+        for it in presets::PRESETS.iter().filter(|it| preset::kind_in(&preset::keys_of(it)) == Some(name)) {
+            let routed = preset::routes(it).into_iter().filter_map(|(key, route)| match route {
+                Route::To { kind, .. } => Some((key, kind)),
+                Route::Ambiguous(_) => None,
+            });
+            let of_preset = json!({ "required": ["preset"], "properties": { "preset": { "const": it.name } } });
+            rules.push(json!({ "if": of_preset, "then": only(own().chain(routed)) }));
         }
     }
     probe["allOf"] = rules.into();
     probe
 }
 
-fn preset_kind(toml: &str) -> Option<String> {
-    let keys = toml::de::DeTable::parse(toml).ok()?;
-    Some(keys.get_ref().get("kind")?.get_ref().as_str()?.to_owned())
+/// Allows the keys of every probe, and these, each as its kind has it.
+fn only<'a>(keys: impl Iterator<Item = (String, &'a str)>) -> Value {
+    let keys: Map<_, _> =
+        keys.map(|(key, kind)| (key.clone(), reference(&format!("kind-{kind}/properties/{key}")))).collect();
+    let allowed: Vec<_> = PROBE_KEYS.iter().copied().chain(keys.keys().map(String::as_str)).collect();
+    json!({ "propertyNames": { "enum": allowed }, "properties": keys })
 }
 
 /// One kind's own keys.

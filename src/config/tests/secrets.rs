@@ -19,6 +19,8 @@ const WITH_SECRETS: &[&str] = &[
     "[probe.a]\nkind = \"exec\"\nenv = {\n  path = \"zq7zq7zq7\" x,\n  KEY = \"\"\"\nzq7zq7zq7\\q\n\"\"\" }",
     "[probe.a]\nkind = \"exec\"\n[probe.a.env]\npath = \"zq7zq7zq7\npath = ['zq7zq7zq7']\nKEY: zq7zq7zq7",
     "probe.a = { kind = \"all\", of = [{ kind = \"exec\", env = { path = \"zq7zq7zq7\" }, x = 1 }] }",
+    "[probe.a]\nkind = \"exec\"\ncommand = [\"a\"]\nenv = { \"A=zq7zq7zq7\" = \"\" }",
+    "[probe.a]\npreset = \"cilium\"\nheaders = { a = \"zq7zq7zq7\\n\" }",
     "[probe.a]\nkind = \"exec\"\npassword = \"zq7zq7zq7\"",
 ];
 
