@@ -2,6 +2,7 @@
 
 mod binary;
 mod exec;
+mod flannel;
 mod fuse;
 mod kmsg;
 mod link;

@@ -123,7 +123,14 @@ fn flannel_needs_its_lease_and_its_daemon() {
         let config = r#"{"name": "cbr0", "plugins": [{"type": "flannel"}, {"type": "portmap"}]}"#;
         host.write("/run/flannel/subnet.env", "FLANNEL_NETWORK=10.244.0.0/16\nFLANNEL_SUBNET=10.244.1.1/24\n");
         install(&host, "flannel", "10-flannel.conflist", config, &["flannel", "portmap"]).await;
-        follows(&host, "flannel", &Web::on(listen(8081).await, None), "/readyz", 200).await;
+        let web = Web::on(listen(8081).await, None);
+        for (status, body, ready) in
+            [(503, "flanneld is not ready yet", false), (200, "ok", false), (200, "flanneld is ready", true)]
+        {
+            web.answer(status, body);
+            assert_eq!(passes(&host, "flannel").await, ready, "{body}");
+        }
+        assert_eq!(web.requests()[0].uri, "/readyz");
         std::fs::remove_file(host.path("/run/flannel/subnet.env")).unwrap();
         assert!(!passes(&host, "flannel").await);
     });
