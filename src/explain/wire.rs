@@ -85,7 +85,9 @@ impl From<Pod> for Workload {
 }
 
 fn owner(pod: &Metadata) -> String {
-    let Some(owner) = pod.owner_references.iter().find(|owner| owner.controller) else {
+    // Whoever made the pod chose this text, and it goes into a command, where `--server=…` would be a flag.
+    let is_kind = |kind: &str| kind.chars().all(|c| c.is_ascii_alphanumeric());
+    let Some(owner) = pod.owner_references.iter().find(|owner| owner.controller && is_kind(&owner.kind)) else {
         return format!("pod/{}", pod.name);
     };
     // A Deployment names its ReplicaSets after itself and this label.

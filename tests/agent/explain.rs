@@ -297,7 +297,8 @@ async fn text_from_the_cluster_stays_text() {
         "config": {"hash": ODD, "error": ODD}, "heartbeat": {"period_ms": u64::MAX, "at": 1},
         "probes": {ODD: {"is": "pass", "reason": ODD, "since": 1}}, "gates": {ODD: gate},
     });
-    node.patch(json!({"metadata": {"annotations": {STATE: state.to_string(), "nodegate/bypass": ODD}}})).await;
+    let annotations = json!({STATE: state.to_string(), "nodegate/bypass": format!("other-{ODD}")});
+    node.patch(json!({"metadata": {"annotations": annotations}})).await;
     node.patch_status(json!({"conditions": [{"type": "Ready", "status": ODD, "reason": ODD, "message": ODD}]})).await;
 
     let (operator, selector) = (Operator::admin(node.cluster()), format!("kubernetes.io/hostname={}", node.name()));
@@ -309,7 +310,7 @@ async fn text_from_the_cluster_stays_text() {
         }
     }
     let text = operator.run(&["explain", node.name()]).text;
-    assert!(text.contains(r"--overwrite 'nodegate/bypass=a [2J '\''; b,a [2J '\''; b'"), "{text}");
+    assert!(text.contains(r"--overwrite 'nodegate/bypass=other-a [2J '\''; b,a [2J '\''; b'"), "{text}");
 }
 
 #[test]

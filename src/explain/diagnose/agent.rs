@@ -7,7 +7,7 @@ use nodegate_probes::{Verdict, text};
 use super::Case;
 use crate::explain::agents::{self, Agent};
 use crate::explain::report::{Finding, Kind, Severity};
-use crate::node::ConditionStatus;
+use crate::node::{ConditionStatus, Effect};
 use crate::state::{self, State, Stored};
 use crate::words;
 
@@ -37,8 +37,8 @@ fn silent(case: &Case<'_>, agent: &Agent, state: &State) -> Option<Finding> {
     }
     let how = if agent.rebooted { "hasn't reported since the node rebooted" } else { "is silent" };
     // Its taints stay until it is back, whatever else is repaired.
-    let holds_a_taint =
-        case.gates.iter().any(|gate| gate.agent.name == agent.name && gate.is_enforced() && gate.barrier().is_some());
+    let enforced = case.gates.iter().filter(|gate| gate.agent.name == agent.name && gate.is_enforced());
+    let holds_a_taint = enforced.filter_map(|gate| gate.present).any(|taint| taint.effect != Effect::PreferNoSchedule);
     let severity = if holds_a_taint { Severity::Blocked } else { Severity::Warning };
     let mut finding =
         Finding::new(Kind::SilentAgent, severity, format!("{} {how}", title(agent))).since(state.heartbeat.at);
@@ -56,9 +56,13 @@ fn silent(case: &Case<'_>, agent: &Agent, state: &State) -> Option<Finding> {
     if !claims.is_empty() {
         finding.saw("effect", format!("don't trust {}", words::some_of(&claims)));
     }
+    look_for_it(case, &mut finding);
+    Some(finding)
+}
+
+pub fn look_for_it(case: &Case<'_>, finding: &mut Finding) {
     finding.then("if it runs as a pod, find it", case.list_pods());
     finding.then("if it runs as a service, on the node", "systemctl status nodegate; journalctl -u nodegate -n 50");
-    Some(finding)
 }
 
 fn bad_config(agent: &Agent, state: &State) -> Option<Finding> {

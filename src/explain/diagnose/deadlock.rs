@@ -34,8 +34,13 @@ fn of_gate(case: &Case<'_>, gate: &Gate<'_>, taint: &Taint) -> Option<Finding> {
     let kept_out = case.facts.kept_out.iter();
     let kept_out: Vec<_> =
         kept_out.filter(|it| !tolerations::tolerate(&it.spec.tolerations, taint) && !runs_here(it)).collect();
-    let link = |workload| gate.record.awaits.iter().find_map(|awaited| link(case, awaited, workload));
-    let linked: Vec<_> = kept_out.iter().filter_map(|&workload| Some((workload, link(workload)?))).collect();
+    let link = |workload: &Workload| gate.record.awaits.iter().find_map(|awaited| link(case, awaited, workload));
+    let linked = kept_out.iter().filter_map(|&workload| Some((workload, link(workload)?)));
+    // A provider that is here and sick is a likelier cause than a second user of its folders, such as a chained
+    // plugin. And with the node's pods unread, a DaemonSet may have one from before the taint.
+    let is_sick_provider = |pod: &Workload| pod.spec.host_network && pod.trouble.is_some() && link(pod).is_some();
+    let is_doubtful = case.facts.pods.as_ref().is_none_or(|pods| pods.iter().any(is_sick_provider));
+    let (doubted, linked): (Vec<_>, Vec<_>) = linked.partition(|(workload, _)| is_doubtful && workload.is_daemon());
 
     let (mut finding, first) = if let Some((first, _)) = linked.first() {
         let summary = format!("{} is deadlocked on {}", gate.title(), name(first));
@@ -46,7 +51,8 @@ fn of_gate(case: &Case<'_>, gate: &Gate<'_>, taint: &Taint) -> Option<Finding> {
         }
         (finding, *first)
     } else {
-        let suspects: Vec<_> = kept_out.into_iter().filter(|workload| workload.is_system()).collect();
+        let mut suspects: Vec<_> = doubted.into_iter().map(|(workload, _)| workload).collect();
+        suspects.extend(kept_out.into_iter().filter(|workload| workload.is_system() && link(workload).is_none()));
         let first = *suspects.first()?;
         let mut finding =
             Finding::new(Kind::Deadlock, Severity::Warning, format!("{} may be deadlocked", gate.title()));

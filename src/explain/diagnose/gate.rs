@@ -60,10 +60,19 @@ fn closed(case: &Case<'_>, gate: &Gate<'_>) -> Finding {
     if record.awaits.is_empty() {
         return finding;
     }
+    // No check fails in these two. A bypass would send pods to a host that is going down, or have nobody to obey it.
+    if record.awaits.iter().any(|awaited| awaited.reason == "ShuttingDown") {
+        finding.then("see whether it comes back", case.kubectl(&["get", "node", case.name(), "--watch"]));
+        return finding;
+    }
+    if record.awaits.iter().all(|awaited| awaited.reason == "AgentStopped") {
+        super::agent::look_for_it(case, &mut finding);
+        return finding;
+    }
     troubled_pods(case, &mut finding);
     if !gate.agent.is_silent(case.now) {
         finding.then("on the node or in the agent's pod, see every probe", "nodegate status");
-        if gate.is_enforced() && gate.present.is_some() {
+        if gate.is_enforced() && gate.present.is_some() && !state::bypasses(&case.facts.node, gate.name) {
             let listed = case.facts.node.annotations.get(BYPASS_KEY).map(|names| format!("{names},"));
             let bypass = format!("{BYPASS_KEY}={}{}", listed.unwrap_or_default(), gate.name);
             let command = case.kubectl(&["annotate", "node", case.name(), "--overwrite", &bypass]);
@@ -78,6 +87,7 @@ fn cause(gate: &Gate<'_>, awaited: &Await) -> String {
     let reason = awaited.reason.as_str();
     match (&awaited.probe, &awaited.condition) {
         (Some(probe), _) => match (reason, gate.state.probes.get(probe).map(|record| record.verdict)) {
+            ("AgentStopped", _) => format!("the agent has stopped running probe {probe}"),
             ("Pending", _) => format!("probe {probe} has no result yet"),
             ("Settling", _) => format!("probe {probe} hasn't passed for long enough"),
             (_, Some(Verdict::Unknown)) => format!("probe {probe} can't tell"),

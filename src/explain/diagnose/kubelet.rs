@@ -107,7 +107,6 @@ fn pressures<'a>(case: &'a Case<'_>) -> impl Iterator<Item = Finding> + 'a {
         finding.saw("status", quote(condition));
         match kind {
             "NetworkUnavailable" => finding.then("see whether the network's pod runs here", case.list_pods()),
-            "MemoryPressure" => finding.saw("effect", "BestEffort pods are kept out, and the kubelet may evict others"),
             _ => finding.saw("effect", "the kubelet evicts pods until the pressure ends"),
         }
         finding.then("on the node", command);

@@ -6,6 +6,8 @@ mod eviction;
 mod gate;
 mod kubelet;
 mod taints;
+#[cfg(test)]
+mod tests;
 
 use jiff::Timestamp;
 use nodegate_probes::text;

@@ -26,10 +26,18 @@ const TEMPORARY: &[&str] = &[
     "status-taint",
     "uninitialized",
     "unregistered",
-    "disrupted",
-    "ToBeDeleted",
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
+];
+
+/// A key with one of these in it marks a machine that is off or about to go.
+const LEAVING: &[&str] = &[
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupt",
+    "aws-node-termination-handler/",
+    "impending-node-termination",
+    "node.kubernetes.io/out-of-service",
+    "node.cloudprovider.kubernetes.io/shutdown",
 ];
 
 pub fn added(taint: &Taint) -> Option<Timestamp> {
@@ -55,7 +63,8 @@ fn unowned(case: &Case<'_>, taint: &Taint) -> Finding {
     let gate = case.gates.iter().find(|gate| gate.present == Some(taint));
     let rule = case.facts.rules.iter().find(|rule| rule.taint.is(taint));
     let claimant = case.agents.iter().find(|it| it.stored.owns().is_some_and(|owns| owns.taints.contains(&taint.id())));
-    let is_temporary = TEMPORARY.iter().any(|word| taint.key.contains(word));
+    let is_leaving = LEAVING.iter().any(|word| taint.key.contains(word));
+    let is_temporary = is_leaving || TEMPORARY.iter().any(|word| taint.key.contains(word));
     let severity = match taint.effect {
         Effect::PreferNoSchedule => Severity::Note,
         _ if is_temporary || gate.is_some() || claimant.is_some() => Severity::Blocked,
@@ -90,6 +99,20 @@ fn unowned(case: &Case<'_>, taint: &Taint) -> Finding {
             .then("find the cloud controller, and read its log", case.kubectl(&["get", "pods", "-n", "kube-system"]));
         return finding;
     }
+    if is_leaving {
+        let mut finding = finding("the node is being taken out of service".into());
+        finding.saw("taint", taint.to_string());
+        finding.saw("effect", "the machine is off or about to go: without the taint, pods would land and be lost");
+        finding.then("see who set it, in the Events", case.kubectl(&["describe", "node", case.name()]));
+        return finding;
+    }
+    let is_gate_like = taint.key.starts_with("readiness.k8s.io/");
+    if is_gate_like && gate.is_none() && case.agents.iter().any(|agent| agent.state().is_none()) {
+        let mut finding = finding(format!("a gate that can't be read may hold the taint {taint}"));
+        finding.saw("agent", "an agent's record can't be read, so its gates are not known");
+        finding.then("on the node or in the agent's pod, ask it", "nodegate status");
+        return finding;
+    }
 
     let mut finding = finding(format!("no gate owns the taint {taint}"));
     let why = match (gate, severity) {
@@ -101,7 +124,7 @@ fn unowned(case: &Case<'_>, taint: &Taint) -> Finding {
         _ if taint.key.starts_with("node.kubernetes.io/") => {
             "the Node's status doesn't call for it: it was set by hand, or kube-controller-manager is behind".into()
         }
-        _ if !taint.key.starts_with("readiness.k8s.io/") => "whichever component set it has yet to remove it".into(),
+        _ if !is_gate_like => "whichever component set it has yet to remove it".into(),
         _ if case.agents.is_empty() => "no agent has written to this Node: is nodegate running there?".into(),
         _ => "no gate here has this key and effect: compare --register-with-taints with the gates".into(),
     };
