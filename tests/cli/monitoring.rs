@@ -96,3 +96,28 @@ fn the_manual_lists_exactly_the_metrics() {
     let listed: Vec<_> = MANUAL.lines().filter(|line| line.starts_with("| `nodegate_")).collect();
     assert!(listed == expected, "the table in docs/operations.md should be:\n{}", expected.join("\n"));
 }
+
+/// Reads the source: every reason in a file that posts Events is in the manual, or is known to be only logged.
+#[test]
+fn the_manual_lists_exactly_the_events() {
+    const ONLY_LOGGED: &[&str] = &["ConditionRetired", "NodeRecreated", "Superseded", "TaintNotEnforced", "Undone"];
+    let words = |pattern: &str, text: &str| -> Vec<String> {
+        Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+    };
+    let mut posted = BTreeSet::new();
+    let mut paths = vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("src")];
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            paths.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        let source = std::fs::read_to_string(path).unwrap();
+        if [".to(Channel::", "::warn_once("].iter().any(|call| source.contains(call)) {
+            posted.extend(words(r#""([A-Z][a-z][A-Za-z]+)""#, &source));
+        }
+    }
+    posted.retain(|reason| !ONLY_LOGGED.contains(&reason.as_str()));
+    let section = MANUAL.split("\n## ").find(|section| section.starts_with("Events\n")).unwrap();
+    let first_cells = section.lines().filter_map(|line| line.split('|').nth(1));
+    assert_eq!(first_cells.flat_map(|cell| words(r"`(\w+)`", cell)).collect::<BTreeSet<_>>(), posted);
+}
