@@ -175,3 +175,35 @@ async fn a_webhooks_refusal_is_named_and_holds_back_no_condition() {
             .unwrap();
     }
 }
+
+#[tokio::test]
+async fn a_webhook_that_is_down_and_is_passed_over_only_delays_a_taint() {
+    let scene = Scene::new("silent", &[]).await;
+    let (api, name) = (scene.node.cluster().api(), scene.node.name());
+    scene.node.set_label("silent", Some(name)).await;
+    let never_answers = TcpListener::bind("127.0.0.1:0").unwrap();
+    let hook = json!({
+        "name": "silent.example.com",
+        "clientConfig": {"url": format!("https://{}", never_answers.local_addr().unwrap())},
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["nodes"]}],
+        "objectSelector": {"matchLabels": {"silent": name}},
+        "failurePolicy": "Ignore",
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    });
+    let (version, kind) = ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
+    let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "webhooks": [hook]});
+    api.apply(&object).await.unwrap();
+    never_answers.set_nonblocking(true).unwrap();
+    let path = format!("{}?dryRun=All&timeout=1s", scene.node.path());
+    eventually("the server calls the webhook", async || {
+        let _ = api.patch(&path, Patch::Merge, &json!({})).await;
+        never_answers.accept().ok()
+    })
+    .await;
+
+    let agent = scene.start(CONFIG);
+    agent.wait_for_log("no answer in 8s").await;
+    scene.watcher.wait_for("the taint is added", |node| node.has_taint(TAINT)).await;
+    api.delete(&format!("/apis/{version}/validatingwebhookconfigurations/{name}")).await.unwrap();
+}

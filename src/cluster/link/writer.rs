@@ -4,15 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::fault::Fault;
 use super::{DEADLINE, Shared, Target, until};
 use crate::cluster::{Error, ErrorKind, NODES, by_name};
-use crate::engine::{Guard, Input, Write, WriteOutcome};
+use crate::engine::{Change, Guard, Input, Write, WriteOutcome};
 
 /// How long the watch has to bring the version that a write lost to.
 const PROMPTLY: Duration = Duration::from_millis(250);
+/// For a change of taints, one after another while they run out. The server waits for a webhook that is down before it
+/// passes it over, 10 s by default and 30 s at most, and drops a write whose sender has left.
+const TAINT_DEADLINES: [Duration; 3] = [DEADLINE, Duration::from_secs(12), Duration::from_secs(35)];
 
 pub async fn run(shared: Arc<Shared>, writes: mpsc::UnboundedReceiver<Write>) {
     let (outdated, to_catch_up) = watch::channel(String::new());
@@ -20,13 +23,17 @@ pub async fn run(shared: Arc<Shared>, writes: mpsc::UnboundedReceiver<Write>) {
 }
 
 async fn write_each(shared: &Shared, mut writes: mpsc::UnboundedReceiver<Write>, outdated: watch::Sender<String>) {
-    let mut fault = Fault::default();
+    let (mut fault, mut taint_deadline) = (Fault::default(), DEADLINE);
     while let Some(write) = writes.recv().await {
         let decided_on = match &write.guard {
             Guard::Version(version) => version.clone(),
             _ => shared.known.borrow().version.clone(),
         };
-        let sent = Box::pin(send(shared, &write)).await;
+        let (began, moves_taints) = (Instant::now(), matches!(write.change, Change::Taints(_)));
+        let sent = Box::pin(send(shared, &write, if moves_taints { taint_deadline } else { DEADLINE })).await;
+        if moves_taints {
+            taint_deadline = TAINT_DEADLINES.into_iter().find(|next| *next > began.elapsed()).unwrap_or(taint_deadline);
+        }
         let outcome = sent.clone().map_or_else(WriteOutcome::from, |()| WriteOutcome::Applied);
         match (&outcome, sent) {
             // An outage is logged by the watch.
@@ -42,11 +49,11 @@ async fn write_each(shared: &Shared, mut writes: mpsc::UnboundedReceiver<Write>,
     }
 }
 
-async fn send(shared: &Shared, write: &Write) -> Result<(), Error> {
+async fn send(shared: &Shared, write: &Write, deadline: Duration) -> Result<(), Error> {
     let target = shared.target.borrow().clone();
     let Target { api, name } = target.ok_or_else(|| Error::new(ErrorKind::NoCredentials, "no credentials yet"))?;
-    let written = timeout(DEADLINE, api.write(&name, write, false)).await;
-    let node = written.map_err(|_| api.session().transport.timed_out(DEADLINE))??;
+    let written = timeout(deadline, api.with_patience(deadline).write(&name, write, false)).await;
+    let node = written.map_err(|_| api.session().transport.timed_out(deadline))??;
     shared.tell_time(&api);
     shared.offer(node);
     Ok(())
