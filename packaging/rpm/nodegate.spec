@@ -48,6 +48,8 @@ fi
 %dir /etc/nodegate/conf.d
 %config(noreplace) /etc/nodegate/config.toml
 /usr/bin/nodegate
+/usr/bin/kubectl-nodegate
+/usr/bin/kubectl_complete-nodegate
 /usr/lib/systemd/system/nodegate.service
 /usr/share/nodegate
 /usr/share/bash-completion/completions/nodegate

@@ -35,6 +35,16 @@ pub fn is_invisible(c: char) -> bool {
         || matches!(c, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// A program's output without its colour codes, whose tails would otherwise stay behind as text.
+pub fn without_colours(output: &str) -> String {
+    let mut parts = output.split("\x1b[");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| {
+        part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m').unwrap_or(part)
+    });
+    [first].into_iter().chain(rest).collect()
+}
+
 /// An I/O error in lower case and without its number: `connection refused`.
 pub fn error(error: &io::Error) -> String {
     let text = error.to_string();
@@ -62,6 +72,11 @@ mod tests {
     #[test]
     fn escapes_and_line_breaks_become_spaces() {
         assert_eq!(message(" a\r\n\u{1b}[31mb\u{202e}c\0"), "a [31mb c");
+    }
+
+    #[test]
+    fn colours_go_whole() {
+        assert_eq!(without_colours("a \x1b[1;31m2 more\x1b[m."), "a 2 more.");
     }
 
     #[test]

@@ -6,23 +6,18 @@ use std::time::Duration;
 use super::probes::{self, Slot};
 use super::{Engine, GateStatus, Now, ProbeStatus, Status};
 use crate::config::{Policy, ProbeConfig, Source};
-use crate::state::{GateRecord, GateState};
+use crate::state::GateRecord;
 
-/// What this process has seen each gate do.
+/// How often this process has seen each gate open or close.
 #[derive(Debug, Default)]
-pub struct GateStats(HashMap<String, (u64, Option<Duration>)>);
+pub struct GateStats(HashMap<String, u64>);
 
 impl GateStats {
     pub fn note(&mut self, before: &BTreeMap<String, GateRecord>, after: &BTreeMap<String, GateRecord>) {
         self.0.retain(|name, _| after.contains_key(name));
         for (name, record) in after {
-            let (transitions, opened) = self.0.entry(name.clone()).or_default();
-            let previous = before.get(name);
-            *transitions +=
-                u64::from(previous.is_some_and(|previous| previous.state.is_open() != record.state.is_open()));
-            if matches!(record.state, GateState::Open | GateState::Disarmed) && !record.earlier {
-                opened.get_or_insert(Duration::from_millis(record.uptime_ms));
-            }
+            let moved = before.get(name).is_some_and(|previous| previous.state.is_open() != record.state.is_open());
+            *self.0.entry(name.clone()).or_default() += u64::from(moved);
         }
     }
 }
@@ -37,7 +32,8 @@ impl Engine {
             let current = record.filter(|record| Some(record.state) == decision.state);
             let closed_on_record =
                 current.filter(|record| !record.earlier).map(|record| Duration::from_millis(record.uptime_ms));
-            let (transitions, opened) = self.gate_stats.0.get(&gate.name).copied().unwrap_or_default();
+            let transitions = self.gate_stats.0.get(&gate.name).copied().unwrap_or_default();
+            let opened = record.filter(|record| !record.earlier).and_then(|record| record.first_open_ms);
             GateStatus {
                 name: gate.name.clone(),
                 taint: gate.taint.to_string(),
@@ -53,7 +49,7 @@ impl Engine {
                     .or(closed_on_record)
                     .filter(|_| !decision.is_open())
                     .map(seconds_since),
-                boot_to_open_seconds: opened.map(|opened| opened.as_secs_f64()),
+                boot_to_open_seconds: opened.map(|millis| Duration::from_millis(millis).as_secs_f64()),
                 overdue: decision.overdue,
                 transitions,
                 awaits: decision.awaits.clone(),

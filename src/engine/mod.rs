@@ -167,7 +167,6 @@ impl Engine {
             }
             News::Inherited => {
                 self.probes.inherit(&ledger.state, &node, first);
-                self.gate_stats.note(&ledger.state.gates, &ledger.state.gates);
             }
         }
         if first {

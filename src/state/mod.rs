@@ -111,6 +111,9 @@ pub struct GateRecord {
     pub since: Timestamp,
     /// The same instant in milliseconds since the boot. `timeout` counts from it.
     pub uptime_ms: u64,
+    /// The uptime at which its requirements first opened it, unless the node was in service before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_open_ms: Option<u64>,
     /// The record is from a boot before this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub earlier: bool,

@@ -11,7 +11,7 @@ const HEADER: usize = 1024;
 const PROBE: usize = 78;
 const PASSED: usize = 14;
 const MEMO: usize = 240;
-const GATE: usize = 192;
+const GATE: usize = 220;
 const AWAIT: usize = 72;
 
 /// How large this configuration's annotation can become. Error texts are left out when there is no room for them.

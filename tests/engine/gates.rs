@@ -155,6 +155,25 @@ fn an_exit_changes_nothing_unless_it_is_asked_to() {
 }
 
 #[test]
+fn the_time_from_boot_to_open_is_that_of_the_first_opening_in_a_bring_up() {
+    let took = |world: &World| world.agent.as_ref().unwrap().engine.status(world.now()).gates[0].boot_to_open_seconds;
+    let mut world = opened("", "mode = 'continuous'");
+    let first = Some(world.uptime.as_secs_f64());
+    world.report("a", false);
+    world.wait(seconds(1000));
+    world.report("a", true);
+    world.restart();
+    assert_eq!(took(&world), first);
+    world.reboot();
+    world.restart();
+    assert_eq!(took(&world), None);
+
+    let mut world = in_service(&config("", "mode = 'continuous'"));
+    world.report("a", true);
+    assert_eq!(took(&world), None);
+}
+
+#[test]
 fn a_renamed_taint_leaves_no_gap() {
     let mut world = World::running(&config("", ""), &[TAINT]);
     world.report("a", false);

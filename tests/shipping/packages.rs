@@ -34,6 +34,7 @@ pub fn offer_deb(node: &WholeNode, release: &Release) {
 
 fn assert_is_complete(node: &WholeNode, zsh_folder: &str) {
     assert_eq!(node.run(&["nodegate", "--version"]).unwrap().trim(), concat!("nodegate ", env!("CARGO_PKG_VERSION")));
+    assert!(node.run(&["kubectl-nodegate", "--help"]).unwrap().contains("kubectl nodegate"));
     let read = |path: &str| fs::read_to_string(node.path(path)).unwrap_or_else(|error| panic!("{path}: {error}"));
     for (installed, original) in [
         ("/usr/lib/systemd/system/nodegate.service", "systemd/nodegate.service"),

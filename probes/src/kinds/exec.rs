@@ -135,7 +135,7 @@ impl Run {
         secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
         // The longest first, since one may be part of another.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let output = String::from_utf8_lossy(output).into_owned();
+        let output = text::without_colours(&String::from_utf8_lossy(output));
         text::message(&secrets.into_iter().fold(output, |output, secret| output.replace(secret, "***")))
     }
 }

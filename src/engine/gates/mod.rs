@@ -52,6 +52,8 @@ pub struct Decision {
     pub overdue: bool,
     /// See [`GateRecord::relapsed`].
     relapsed: bool,
+    /// The node is coming up, and the gate has yet to open in this boot.
+    coming_up: bool,
     pub needs_contact: bool,
     pub other_owner: Option<String>,
 }
@@ -132,6 +134,7 @@ impl Gates {
         let undecided = assessment.truth == Truth::Undecided;
         let relapsed = record.is_some_and(|record| record.relapsed && !record.earlier);
         decision.relapsed = !going_down && (relapsed || (!boot_gate && (was_open || in_service)));
+        decision.coming_up = !(was_open || in_service || relapsed);
 
         // The first that fits. A bypass comes late, so that it neither disarms a gate nor hides that one is open.
         decision.state = match () {
@@ -217,8 +220,11 @@ impl Decision {
         let unchanged =
             stored.filter(|stored| standing(gate, stored) == Some(state) && stored.taints == self.enforcement);
         let began = self.closed_at.filter(|_| state == GateState::Closed).unwrap_or(now.uptime);
+        let opens_first = self.coming_up && matches!(state, GateState::Open | GateState::Disarmed);
+        let first_open_ms = stored.filter(|stored| !stored.earlier).and_then(|stored| stored.first_open_ms);
         GateRecord {
             state,
+            first_open_ms: first_open_ms.or(opens_first.then(|| millis(now.uptime))),
             taint: gate.taint.to_string(),
             mode: gate.mode,
             taints: self.enforcement,

@@ -17,6 +17,9 @@ impl Tree {
     pub fn of(binary: &Path, zsh_folder: &str, work: &Path) -> Result<Self> {
         let tree = Self(tempfile::tempdir_in(work)?);
         tree.copy(binary, "usr/bin/nodegate", 0o755)?;
+        for plugin in ["kubectl-nodegate", "kubectl_complete-nodegate"] {
+            std::os::unix::fs::symlink("nodegate", tree.path().join("usr/bin").join(plugin))?;
+        }
         for (from, to) in [
             ("systemd/nodegate.service", "usr/lib/systemd/system/nodegate.service"),
             ("packaging/config.toml", "etc/nodegate/config.toml"),
