@@ -96,7 +96,7 @@ impl Gate {
 
 /// The agent's annotation, or null.
 pub fn state(node: &Snapshot) -> Value {
-    node.annotation(STATE).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    node.annotation(STATE).and_then(|text| serde_json::from_str(text).ok()).filter(Value::is_object).unwrap_or_default()
 }
 
 pub fn config(optional: bool) -> String {
