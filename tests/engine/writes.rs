@@ -81,6 +81,22 @@ fn a_refused_taint_holds_back_no_condition_and_is_named_on_the_node() {
 }
 
 #[test]
+fn a_taint_whose_write_is_unanswered_is_not_said_to_be_set() {
+    let said_set = |world: &World| world.notices.iter().any(|notice| notice.message.ends_with("is set"));
+    let mut world = opened("", "mode = 'continuous'");
+    world.obstacle = |write| {
+        let unanswered = WriteOutcome::Unanswered { message: "timed out".into(), retry_after: None };
+        matches!(write.change, Change::Taints(_)).then_some(unanswered)
+    };
+    world.report("a", false);
+    world.wait(seconds(100));
+    assert!(!said_set(&world) && world.state().gates["g"].error.is_some());
+    world.obstacle = |_| None;
+    world.wait(seconds(10));
+    assert!(said_set(&world) && world.is_tainted("g"));
+}
+
+#[test]
 fn one_forbidden_taint_holds_back_no_other() {
     let mut world = opened("", "mode = 'continuous'\n[gate.h]\nrequire = ['a']\nmode = 'continuous'");
     world.obstacle = |write| {

@@ -26,7 +26,8 @@ pub fn announce_transitions(
             let message = format!("gate {name} has reached its timeout and {outcome} waits for {}", awaited(record));
             notices.say(Notice::warning(about(), "GateTimedOut", message).to(Channel::Both));
         }
-        if previous.is_some_and(|previous| previous.state == record.state) {
+        let gist = |record: &GateRecord| (record.state, record.error.is_some());
+        if previous.is_some_and(|previous| gist(previous) == gist(record)) {
             continue;
         }
         let (reason, news) = match record.state {

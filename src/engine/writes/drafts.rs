@@ -175,7 +175,14 @@ impl Drafter<'_> {
             let mut record = decision.record(gate, state, before, now);
             let lanes = [Lane::Close(gate.name.clone()), Lane::Open(gate.name.clone())];
             let refused = lanes.iter().find_map(|lane| Some(refusal_text(lane, self.backoff.refusal(lane)?)));
-            record.error = refused.map(|error| text::one_line(&error, ERROR_LIMIT)).or(record.error);
+            let unanswered = || {
+                let failed = lanes.iter().any(|lane| self.backoff.has_failed(lane));
+                failed.then(|| {
+                    "the API server doesn't answer the change of its taint: is an admission webhook down?".into()
+                })
+            };
+            record.error =
+                refused.map(|error| text::one_line(&error, ERROR_LIMIT)).or_else(unanswered).or(record.error);
             next.gates.insert(gate.name.clone(), record);
             next.owns.taints.extend((decision.enforcement == Enforcement::Enforce).then(|| gate.taint.id()));
         }

@@ -36,6 +36,11 @@ impl Backoff {
         self.get(lane)?.refusal.as_ref()
     }
 
+    /// Whether it has been refused or gone unanswered.
+    pub fn has_failed(&self, lane: &Lane) -> bool {
+        self.get(lane).is_some_and(|setback| setback.failures > 0)
+    }
+
     pub fn refusals(&self) -> impl Iterator<Item = (&Lane, &Refusal)> {
         self.0.iter().filter_map(|(lane, setback)| Some((lane, setback.refusal.as_ref()?)))
     }
