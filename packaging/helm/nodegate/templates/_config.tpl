@@ -12,6 +12,8 @@ Judging it is left to the agent, whose messages are better: a table of the wrong
 {{- range $name, $text := .Values.confD }}
   {{- if hasSuffix ".toml" $name }}
     {{- $merged = mergeOverwrite $merged (include "nodegate.parse" (list (print "confD." $name) $text) | fromJson) }}
+  {{- else }}
+    {{- range regexSplit "(?m)^---" $text -1 }}{{ include "nodegate.noteRule" (list $found (fromYaml .)) }}{{ end }}
   {{- end }}
 {{- end }}
 {{- range $table := list "agent" "probe" "gate" }}
@@ -37,6 +39,19 @@ Judging it is left to the agent, whose messages are better: a table of the wrong
 {{- $parsed := last . | fromToml }}
 {{- with $parsed.Error }}{{ fail (printf "the value %s is not TOML: %s" (first $) .) }}{{ end }}
 {{- toJson $parsed }}
+{{- end }}
+
+{{/* Notes the taint of a NodeReadinessRule, or of each in a list. */}}
+{{- define "nodegate.noteRule" -}}
+{{- $found := first . }}
+{{- $value := last . }}
+{{- if and (kindIs "map" $value) (kindIs "slice" $value.items) }}
+  {{- range $value.items }}{{ include "nodegate.noteRule" (list $found .) }}{{ end }}
+{{- end }}
+{{- range $key := list "spec" "taint" "key" }}
+  {{- if kindIs "map" $value }}{{ $value = get $value $key }}{{ else }}{{ $value = "" }}{{ end }}
+{{- end }}
+{{- if and $value (kindIs "string" $value) }}{{ $_ := set $found "taintKeys" (append $found.taintKeys $value) }}{{ end }}
 {{- end }}
 
 {{/* Fills in a probe's preset, and notes what it and those inside it use. */}}

@@ -2,11 +2,18 @@
 {{- $name := include "nodegate.fullname" . }}
 {{- $config := include "nodegate.config" . | fromJson }}
 {{- $key := print "nodegate/state-" $config.agent }}
+{{- /* The policy changes for the whole fleet at once, and under another name would refuse every running agent. */}}
+{{- with lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicy" "" $name }}
+  {{- $installed := toJson .spec.variables | regexFind "nodegate/state-[A-Za-z0-9._-]+" | trimPrefix "nodegate/state-" }}
+  {{- if and $installed (ne $installed $config.agent) }}
+    {{- fail (printf "config names the agent %q, but this release's is %q: keep that `name` under [agent], or uninstall first" $config.agent $installed) }}
+  {{- end }}
+{{- end }}
 {{- /* The agent refuses a configuration that names these, but by then the policy would be in force. */}}
-{{- $conditions := without (concat $config.conditions .Values.admissionPolicy.extraConditions) "Ready" "MemoryPressure" "DiskPressure" "PIDPressure" }}
+{{- $conditions := without (concat $config.conditions .Values.admissionPolicy.extraConditions) "Ready" "MemoryPressure" "DiskPressure" "PIDPressure" "NetworkUnavailable" }}
 {{- $taintKeys := list }}
 {{- range concat $config.taintKeys .Values.admissionPolicy.extraTaintKeys }}
-  {{- if not (hasPrefix "node.kubernetes.io/" .) }}{{ $taintKeys = append $taintKeys . }}{{ end }}
+  {{- if not (or (hasPrefix "node.kubernetes.io/" .) (hasPrefix "node.cloudprovider.kubernetes.io/" .)) }}{{ $taintKeys = append $taintKeys . }}{{ end }}
 {{- end }}
 # An agent may write what the configuration names, and what its annotation on that Node already owns: so a new
 # release can remove what the last one left, and old pods work on while a rollout is halted.
