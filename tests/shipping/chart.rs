@@ -114,6 +114,7 @@ fn a_pod_has_only_the_privileges_that_its_probes_need() {
         ("kind = 'grpc'\nsocket = '/a'", json!({"add": ["DAC_OVERRIDE"]})),
         ("kind = 'exec'\ncommand = ['a']\non_host = true", json!({"add": ["DAC_OVERRIDE", "SYS_CHROOT"]})),
         ("kind = 'process'\nname = 'a'", json!({"hostPID": true})),
+        ("preset = 'flannel'", json!({"hostPID": true})),
         ("kind = 'nvidia'", json!({"privileged": true})),
         ("preset = 'nvidia-gpu'", json!({"privileged": true})),
         ("kind = 'any'\nof = ['b', { kind = 'all', of = [{ kind = 'kmsg' }] }]", json!({"privileged": true})),
@@ -140,7 +141,7 @@ fn the_chart_knows_each_preset_that_needs_a_privilege_or_a_condition_of_its_own(
         let loaded = config::parse_str(&format!("[probe.a]\npreset = '{}'", preset.name)).unwrap();
         for probe in &loaded.config.probes {
             let kind = probe.check().map_or("", |check| check.kind().name);
-            if ["exec", "kmsg", "nvidia", "pod"].contains(&kind) {
+            if ["exec", "kmsg", "nvidia", "pod", "process"].contains(&kind) {
                 expected[preset.name]["kind"] = kind.into();
             }
             if let Some(condition) = probe.condition.as_deref().filter(|name| !name.starts_with("nodegate/")) {
@@ -152,6 +153,17 @@ fn the_chart_knows_each_preset_that_needs_a_privilege_or_a_condition_of_its_own(
 
     let allows = |keys| object(probe(keys), "ValidatingAdmissionPolicy").to_string().contains("nvidia.com/drivers");
     assert!(allows("preset = 'nvidia-gpu'") && !allows("preset = 'nvidia-gpu'\ncondition = false"));
+}
+
+#[test]
+fn the_policy_allows_a_rules_taint_and_nothing_of_kubernetes_own() {
+    let rules = "kind: Other\n---\nkind: List\nitems:\n  - spec: { taint: { key: example.com/from-a-rule } }\n";
+    let wrong =
+        "probe.a.condition = 'NetworkUnavailable'\ngate.a.taint = 'node.cloudprovider.kubernetes.io/uninitialized'";
+    let policy =
+        object(json!({"config": wrong, "confD": {"rules.yml": rules}}), "ValidatingAdmissionPolicy").to_string();
+    assert!(policy.contains("example.com/from-a-rule"), "{policy}");
+    assert!(!policy.contains("NetworkUnavailable") && !policy.contains("uninitialized"), "{policy}");
 }
 
 #[test]
