@@ -118,7 +118,9 @@ impl Judge {
             ensure!(probe.passes_on(before) || write.recorded, "never early: good news came with no record");
             ensure!(probe.passes_on(before) || !write.is_late(), "never early: a write landed late with good news");
         } else {
-            let cause = afresh || may_wait || truth.may_be(file, false, lately);
+            // A rival's False may be refreshed as it is, while the good news has to wait.
+            let kept = before.status(&name) == after.status(&name);
+            let cause = kept || afresh || may_wait || truth.may_be(file, false, lately);
             ensure!(cause, "restarts are invisible: it stopped passing though its file was there all along");
         }
 

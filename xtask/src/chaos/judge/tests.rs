@@ -133,6 +133,9 @@ fn an_honest_agent_passes_however_slow() {
     story.file("a", true).file("a", false).condition("a", "status", "True").agent_writes();
     story.gate("live", true).agent_writes().gate("live", false).agent_writes();
     story.condition("a", "status", "False").agent_writes().calm();
+    let mut story = Story::with_a();
+    story.condition("a", "status", "False").rival_writes().condition("a", "lastHeartbeatTime", "now").agent_writes();
+    story.condition("a", "status", "True").agent_writes().calm();
     Story::disarmed().gate("boot", false).rival_writes().gate("boot", true).agent_writes().calm();
     Story::disarmed().reboot().gate("boot", false).agent_writes().calm();
 }
