@@ -79,12 +79,15 @@ pub fn table(runs: &[Run]) -> Table {
     row("CPU in both: API server; all agents", "", &|run| {
         (format!("{:.0} s; {:.0} s", run.server_cpu.as_secs_f64(), run.agents_cpu.as_secs_f64()), true)
     });
-    row("a node's writes in both, applied", "≤ 3", &|run| {
-        let writes = run.each_node(&bring_up(run), |request| is_node_write(request) && request.code == 200);
-        (format!("{writes:.2}"), writes < 3.005)
+    row("a node's applied writes in each of the two", "1; 2", &|run| {
+        let applied = |request: &Request| is_node_write(request) && request.code == 200;
+        let (first, opening) = (run.each_node(&run.first_reports, applied), run.each_node(&run.opening, applied));
+        (format!("{first:.2}; {opening:.2}"), first + opening < 3.005)
     });
-    row("a node's requests in both that failed or were turned away", "", &|run| {
-        (format!("{:.2}", run.each_node(&bring_up(run), |request| !(200..300).contains(&request.code))), true)
+    row("a node's requests in both: all; answered 429; 409; 5xx", "", &|run| {
+        let each = |kind: fn(u16) -> bool| run.each_node(&bring_up(run), |request| kind(request.code));
+        let (busy, lost, failed) = (each(|code| code == 429), each(|code| code == 409), each(|code| code >= 500));
+        (format!("{:.1}; {busy:.1}; {lost:.1}; {failed:.1}", each(|_| true)), true)
     });
     row("steady writes a second, against nodes ÷ heartbeat", "within 15%", &|run| {
         let excess = run.steady_rate() / (run.nodes as f64 / run.heartbeat.as_secs_f64()) - 1.0;

@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', default_value = "1000,2000,5000", value_name = "N,N")]
     nodes: Vec<std::num::NonZeroUsize>,
     /// The fleet's heartbeat, and so the length of its steady phase. Its freshness limit is a tenth of it
-    #[arg(long, default_value = "2m", value_parser = parse_duration)]
+    #[arg(long, default_value = "1m", value_parser = parse_duration)]
     heartbeat: Duration,
     /// Where the fleet's plot goes
     #[arg(long, default_value = "target/fleet.svg", value_name = "FILE")]
@@ -69,13 +69,15 @@ struct Run {
 }
 
 pub async fn measure(args: &Args) -> Result<()> {
+    args.plot.parent().map(fs::create_dir_all).transpose()?;
     let mut runs = Vec::new();
     for nodes in &args.nodes {
         runs.push(run(nodes.get(), args.heartbeat).await.with_context(|| format!("with {nodes} nodes"))?);
+        // After each size, since the next may be more than the machine can hold.
+        println!("{}", figures::table(&runs));
+        fs::write(&args.plot, plot::svg(&runs)).with_context(|| format!("can't write {}", args.plot.display()))?;
     }
-    println!("{}", figures::table(&runs));
-    args.plot.parent().map(fs::create_dir_all).transpose()?;
-    fs::write(&args.plot, plot::svg(&runs)).with_context(|| format!("can't write {}", args.plot.display()))
+    Ok(())
 }
 
 async fn run(nodes: usize, heartbeat: Duration) -> Result<Run> {
