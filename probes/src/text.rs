@@ -87,6 +87,11 @@ mod tests {
 
     proptest! {
         #[test]
+        fn colouring_any_text_is_undone(words in prop::collection::vec("[^\x1b]{0,5}", 0..4), code in "[0-9;]{0,4}") {
+            prop_assert_eq!(without_colours(&words.join(&format!("\x1b[{code}m"))), words.concat());
+        }
+
+        #[test]
         fn any_text_becomes_one_short_clean_line(text in any::<String>(), limit in 0usize..40) {
             let line = one_line(&text, limit);
             prop_assert!(line.len() <= limit);

@@ -85,3 +85,16 @@ fn labels(text: &str) -> Result<Labels, String> {
     };
     text.split(',').filter(|pair| !pair.trim().is_empty()).map(label).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    proptest::proptest! {
+        #[test]
+        fn labels_that_parse_read_back(text in "(a|b/c|é|=|,| ){0,8}") {
+            if let Ok(labels) = super::labels(&text) {
+                let pairs: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+                assert_eq!(super::labels(&pairs.join(",")), Ok(labels));
+            }
+        }
+    }
+}

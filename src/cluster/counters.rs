@@ -53,4 +53,11 @@ mod tests {
             assert_eq!(super::resource(path), resource);
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn no_name_or_query_changes_the_label(name in "[a-z.-]{1,12}", query: String) {
+            assert_eq!(super::resource(&format!("/api/v1/nodes/{name}/status?{query}")), "nodes/status");
+        }
+    }
 }

@@ -185,3 +185,18 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, usize> {
     };
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
+
+#[cfg(test)]
+mod tests {
+    proptest::proptest! {
+        #[test]
+        fn text_reads_back_from_each_encoding(text in "[^\r\u{feff}]{0,20}", junk: Vec<u8>) {
+            let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+            let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+            for bytes in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+                assert_eq!(super::decode(bytes.clone()), Ok(text.clone()));
+                assert!(!super::decode([bytes, junk.clone()].concat()).is_ok_and(|read| !read.starts_with(&text)));
+            }
+        }
+    }
+}

@@ -38,4 +38,13 @@ mod tests {
             assert!(read(text).is_err(), "{text}");
         }
     }
+
+    proptest::proptest! {
+        #[test]
+        fn what_is_read_keeps_its_port(text in "(localhost|0.0.0.0|\\[::\\]|é|:|8|0){0,5}") {
+            if let Ok(Listen(Some(address))) = text.parse() {
+                assert_eq!(text.rsplit(':').next().unwrap().parse(), Ok(address.port()));
+            }
+        }
+    }
 }

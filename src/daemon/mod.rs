@@ -210,3 +210,49 @@ async fn ending_of(server: &mut Option<tokio::task::JoinHandle<()>>) -> String {
         None => std::future::pending().await,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use nodegate_probes::{Check, Context, Host, Kind, Outcome, Reason};
+
+    use super::*;
+    use crate::cluster::Role;
+    use crate::config::{AgentConfig, ProbeConfig, Source};
+
+    /// It panics outside its check, where nothing catches that.
+    #[derive(Debug, PartialEq, serde::Deserialize, schemars::JsonSchema)]
+    struct Fatal;
+
+    impl Kind for Fatal {
+        const NAME: &'static str = "fatal";
+        const REASONS: &'static [Reason] = &[];
+
+        fn subject(&self) -> String {
+            panic!("on purpose")
+        }
+
+        async fn check(&self, _: &Context) -> Outcome {
+            std::future::pending().await
+        }
+    }
+
+    #[tokio::test]
+    async fn the_agent_ends_with_an_error_when_a_task_dies() {
+        let root = tempfile::tempdir().unwrap();
+        let probe = ProbeConfig {
+            timeout: Duration::from_millis(1),
+            ..ProbeConfig::new("a", Source::Check(Check::new(Fatal)))
+        };
+        let agent = AgentConfig { listen: None, ..AgentConfig::default() };
+        let (host, kubeconfig) = (Host::open(root.path()).unwrap(), Some(root.path().join("none")));
+        let daemon = Daemon::new(Setup {
+            config: Arc::new(Config { agent, probes: vec![probe], ..Config::default() }),
+            access: Access { kubeconfig, context: None, host, role: Role::Agent, impersonate_node: false },
+            node_name: Some("node".into()),
+            inotify: Inotify::default(),
+            supervisor: Supervisor::default(),
+        });
+        let ended = tokio::time::timeout(Duration::from_secs(60), daemon.run()).await.expect("it ends");
+        assert!(ended.unwrap_err().to_string().contains("has died"));
+    }
+}

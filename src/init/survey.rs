@@ -161,3 +161,14 @@ fn is_external(flags: &str) -> bool {
     let words: Vec<_> = flags.split(['\0', ' ', '\t', '=', '"', '\'']).filter(|word| !word.is_empty()).collect();
     words.windows(2).any(|pair| pair == ["--cloud-provider", "external"])
 }
+
+#[cfg(test)]
+mod tests {
+    proptest::proptest! {
+        #[test]
+        fn the_flag_is_found_among_any_others(others in "[-a-zé=\0 ]{0,20}", between in "[= \0]\"?", value in "external|aws") {
+            let flags = format!("{others} --cloud-provider{between}{value} {others}");
+            assert_eq!(super::is_external(&flags), value == "external");
+        }
+    }
+}

@@ -51,3 +51,29 @@ impl Resets {
         serde_json::to_string(self).unwrap_or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn annotated(key: &str, text: String) -> Node {
+        Node { annotations: [(key.into(), text)].into(), ..Node::default() }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn only_a_whole_name_or_a_lone_star_bypasses(names in proptest::collection::vec("[ab*é]{0,2}", 0..4)) {
+            let named = names.iter().any(|name| name == "a" || name == "*");
+            assert_eq!(bypasses(&annotated(BYPASS_KEY, names.join(" , ")), "a"), named);
+        }
+
+        #[test]
+        fn a_reset_reads_back_over_any_junk_and_only_for_its_probe_and_boot(junk: String, probe in "[a-z]{1,5}") {
+            let mut resets = Resets::read(&annotated(RESET_KEY, junk));
+            let number = resets.add(&State { boot: "boot".into(), ..State::default() }, "agent", &probe);
+            let read = Resets::read(&annotated(RESET_KEY, resets.to_json()));
+            assert_eq!(read.get("boot", "agent", &format!("{probe}[0]")), Some(number));
+            assert_eq!((read.get("later", "agent", &probe), read.get("boot", "agent", "other-1")), (None, None));
+        }
+    }
+}
