@@ -80,7 +80,9 @@ async fn keep_serves_kubectl_until_ctrl_c_and_then_leaves_nothing() {
         Some(text.split_once("export KUBECONFIG=")?.1.split_once('\n')?.0.to_owned())
     })
     .await;
-    let mut get = Command::new(kubectl);
+    // With no home, kubectl keeps its cache in the working folder.
+    let (mut get, cache) = (Command::new(kubectl), tempfile::tempdir().unwrap());
+    get.current_dir(cache.path());
     get.args(["--kubeconfig", &kubeconfig, "get", "--raw", "/api/v1/namespaces/default/pods/web"]).env_clear();
     assert!(String::from_utf8_lossy(&get.output().unwrap().stdout).contains(r#""nodeName":"worker-1""#));
 

@@ -13,9 +13,6 @@ use crate::contender::{CONDITIONS, Contender, Program, peers};
 use crate::endpoint::Endpoint;
 use crate::table::{Table, time};
 
-/// What three of the Node Readiness Controller's reporters (0.5.0) took in a minute on another 2-core machine.
-const REPORTERS_CPU: Duration = Duration::from_millis(19);
-
 pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &mut Table) -> Result<()> {
     let (endpoint, mut running) = (Endpoint::start(true).await?, Vec::new());
     for (program, binary) in peers().into_iter().chain([(Program::Nodegate, binary.to_owned())]) {
@@ -30,7 +27,7 @@ pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &m
     let before = running.iter().map(|(contender, _)| contender.usage()).collect::<Result<Vec<_>>>()?;
     sleep(rest).await;
 
-    let mut reporters_cpu = REPORTERS_CPU;
+    let mut reporters_cpu: Option<Duration> = None;
     for ((contender, binary), before) in running.iter().zip(before) {
         let (usage, requests) = (contender.usage()?, cluster.requests(&contender.user));
         let cpu = (usage.cpu - before.cpu).mul_f64(60.0 / rest.as_secs_f64());
@@ -45,8 +42,16 @@ pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &m
         if contender.program == Program::Nodegate {
             let small = usage.resident_kib <= 10 * 1024 && usage.anonymous_kib <= 2 * 1024;
             table.goal("resident memory, three HTTP checks (anonymous)", &memory, "≤ 10 MiB (2)", small);
-            let goal = format!("≤ half the reporters' = {}", time(reporters_cpu / 2));
-            table.goal("idle CPU in a minute", &time(cpu), &goal, cpu <= reporters_cpu / 2);
+            // The goal is a ratio from one run, so without the reporters there is no verdict.
+            match reporters_cpu.map(|theirs| theirs / 2) {
+                Some(half) => table.goal(
+                    "idle CPU in a minute",
+                    &time(cpu),
+                    &format!("≤ half the reporters' = {}", time(half)),
+                    cpu <= half,
+                ),
+                None => table.figure("idle CPU in a minute", &time(cpu)),
+            }
             table.goal(&in_span, &counts, "no reads", reads == 0);
             if let Some(rate) = writes_an_hour(&requests, began) {
                 table.goal("writes an hour at rest", &format!("{rate:.1}"), "≤ 15", rate <= 15.0);
@@ -61,7 +66,7 @@ pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &m
             figure(&in_span, &counts);
             figure("binary", &format!("{size:.1} MiB"));
             if contender.program == Program::Reporter {
-                reporters_cpu = cpu;
+                reporters_cpu = Some(cpu);
             }
         }
     }

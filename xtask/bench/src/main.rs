@@ -44,7 +44,7 @@ struct Args {
     #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u32).range(1..))]
     samples: u32,
     /// For how long the agent is watched at rest. The rate of requests needs 10m or more
-    #[arg(long, default_value = "1m", value_parser = parse_duration)]
+    #[arg(long, default_value = "11m", value_parser = parse_duration)]
     rest: Duration,
     /// How many probes are many
     #[arg(long, default_value_t = 1000)]

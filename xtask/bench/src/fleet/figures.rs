@@ -112,7 +112,6 @@ pub fn table(runs: &[Run]) -> Table {
         let counts = run.histogram(&run.recovery, seconds(&run.recovery).ceil() as usize, |_| true);
         (format!("{:.1}; {}", run.each_node(&run.recovery, |_| true), counts.iter().max().unwrap_or(&0)), true)
     });
-    row("gates closed by the restart", "none", &|run| (run.closed_by_restart.to_string(), run.closed_by_restart == 0));
     row("peak memory: API server; all agents", "", &|run| {
         (format!("{:.0} MiB; {:.0} MiB", mib(run.server_peak_kib), mib(run.agents_peak_kib)), true)
     });

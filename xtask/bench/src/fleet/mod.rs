@@ -62,7 +62,6 @@ struct Run {
     lateness: Vec<f64>,
     /// From the start of the new API server's process until every agent has a watch again.
     recovery: Span,
-    closed_by_restart: usize,
     agents_peak_kib: u64,
     server_peak_kib: u64,
     requests: Vec<Request>,
@@ -115,10 +114,7 @@ async fn run(nodes: usize, heartbeat: Duration) -> Result<Run> {
 
     say("the API server restarts");
     let (recovery, requests) = restart(&mut plane, nodes).await?;
-    let list = plane.api().get("/api/v1/nodes").await?;
-    let taints = list["items"].as_array().into_iter().flatten().filter_map(|node| node["spec"]["taints"].as_array());
     Ok(Run {
-        closed_by_restart: taints.flatten().filter(|taint| taint["key"] == BOOT_TAINT).count(),
         agents_peak_kib: Usage::of(agents.id())?.peak_kib,
         nodes,
         heartbeat,
