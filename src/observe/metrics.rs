@@ -166,7 +166,7 @@ pub static METRICS: &[Metric] = &[
     ),
     metric(
         "nodegate_gate_boot_to_open_seconds",
-        "Time from the boot until the gate's requirements first opened it. Absent until then.",
+        "Time from the boot until the gate's requirements first opened it. Absent until then, and on a node that was in service before the gate.",
         Source::Gate(|gate| gate.boot_to_open_seconds),
     ),
     metric(

@@ -66,12 +66,19 @@ async fn catch_up(shared: &Shared, mut outdated: watch::Receiver<String>) {
         if timeout(PROMPTLY, until(&shared.known, |known| known.version != version)).await.is_ok() {
             continue;
         }
+        // A watch that is broken lists by itself, when its backoff and any `Retry-After` allow.
+        if shared.problem.borrow().is_some() {
+            continue;
+        }
         let Target { api, name } = shared.target().await;
         let count = shared.known.borrow().count;
         match Box::pin(api.with_patience(DEADLINE).list(&by_name(NODES, &name))).await {
             Ok(listing) => shared.offer_list(listing, count),
             // The watch then lists, with backoff, until it succeeds.
-            Err(_) => api.session().transport.hang_up(),
+            Err(error) => {
+                tokio::time::sleep(error.retry_after.unwrap_or_default()).await;
+                api.session().transport.hang_up();
+            }
         }
     }
 }
