@@ -37,12 +37,16 @@ pub fn is_invisible(c: char) -> bool {
 
 /// A program's output without its colour codes, whose tails would otherwise stay behind as text.
 pub fn without_colours(output: &str) -> String {
-    let mut parts = output.split("\x1b[");
-    let first = parts.next().unwrap_or_default();
-    let rest = parts.map(|part| {
-        part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m').unwrap_or(part)
-    });
-    [first].into_iter().chain(rest).collect()
+    const START: &str = "\x1b[";
+    let mut parts = output.split(START);
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        match part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m') {
+            Some(rest) => plain.push_str(rest),
+            None => plain.extend([START, part]),
+        }
+    }
+    plain
 }
 
 /// An I/O error in lower case and without its number: `connection refused`.
