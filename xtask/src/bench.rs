@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::cargo::built_agent;
+use crate::cargo::{built, debug_agent};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,10 +15,13 @@ pub struct Args {
 }
 
 pub fn run(Args { args }: Args) -> Result<()> {
-    let flags: &[&str] = match args.iter().any(|arg| ["--debug", "--help", "-h"].contains(&arg.as_str())) {
-        true => &["--workspace", "--examples", "--bin=nodegate-bench"],
-        false => &["--release", "--package=nodegate", "--package=nodegate-bench", "--bin=nodegate-bench"],
+    let bench = if args.iter().any(|arg| ["--debug", "--help", "-h"].contains(&arg.as_str())) {
+        debug_agent()?;
+        built("nodegate-bench", &["--workspace", "--examples"])?
+    } else {
+        // Each by itself, or the agent would be built with the features that the rig asks of their shared crates.
+        built("nodegate", &["--release", "--package=nodegate"])?;
+        built("nodegate-bench", &["--release", "--package=nodegate-bench"])?
     };
-    let bench = built_agent(flags)?.with_file_name("nodegate-bench");
     Err(Command::new(bench).args(args.iter().filter(|arg| *arg != "--debug")).exec()).context("can't run the benchmark")
 }

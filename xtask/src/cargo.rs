@@ -27,19 +27,19 @@ pub fn cargo() -> Command {
 /// Builds the agent as the tests do, and returns its path.
 pub fn debug_agent() -> Result<PathBuf> {
     // Asking for examples turns on the dev-dependencies' features, so that this build and the tests' are one.
-    built_agent(&["--workspace", "--examples"])
+    built("nodegate", &["--workspace", "--examples"])
 }
 
-/// Builds the `nodegate` binary with these flags, and returns its path.
-pub fn built_agent(flags: &[&str]) -> Result<PathBuf> {
+/// Builds a binary with these flags, and returns its path.
+pub fn built(binary: &str, flags: &[&str]) -> Result<PathBuf> {
     let mut build = cargo();
-    build.args(["build", "--locked", "--bin=nodegate", "--message-format=json-render-diagnostics"]).args(flags);
+    build.args(["build", "--locked", "--bin", binary, "--message-format=json-render-diagnostics"]).args(flags);
     let output = build.stderr(Stdio::inherit()).output().context("can't run cargo")?;
-    ensure!(output.status.success(), "nodegate can't be built");
+    ensure!(output.status.success(), "{binary} can't be built");
     String::from_utf8_lossy(&output.stdout)
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|message| message["target"]["name"] == "nodegate")
+        .filter(|message| message["target"]["name"] == binary)
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .context("cargo did not say where the binary is")
 }

@@ -1,12 +1,15 @@
 //! nodegate or a peer, with its default settings, making three HTTP checks on a Node of its own.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Instant;
+use std::{env, fs};
 
 use anyhow::Result;
 use nodegate_rig::measure::Usage;
-use nodegate_rig::{AGENTS_GROUP, Agent, Cluster, FakeHost, Identity, Port, Process, Snapshot, TestNode};
+use nodegate_rig::{
+    AGENTS_GROUP, Agent, Cluster, FakeHost, Identity, Port, Process, Signal, Snapshot, TestNode, eventually,
+};
 use serde_json::json;
 
 pub const CONDITIONS: [&str; 3] = ["CheckA", "CheckB", "CheckC"];
@@ -77,29 +80,45 @@ impl Contender {
         Ok(Self { program, binary: binary.to_owned(), node, user, host, agent: None, processes: Vec::new() })
     }
 
-    pub fn start(&mut self, url: &str) -> Result<()> {
-        let commands = match self.program {
+    /// Returns the moment of its start.
+    pub async fn start(&mut self, url: &str) -> Result<Instant> {
+        let log = self.host.path("log");
+        let began;
+        match self.program {
             Program::Nodegate => {
                 let probe = |name: &&str| {
                     format!("[probe.{}]\nkind = 'http'\nurl = '{url}'\ncondition = '{name}'\n", name.to_lowercase())
                 };
                 let agent = Agent::new(&self.binary, &CONDITIONS.iter().map(probe).collect::<String>());
-                self.agent = Some(agent.on(&self.node, &self.host).listening().started());
-                Vec::new()
+                let agent = agent.on(&self.node, &self.host).listening();
+                began = Instant::now();
+                self.agent = Some(agent.started());
             }
-            Program::Reporter => CONDITIONS.iter().map(|condition| self.reporter(condition, url)).collect(),
-            Program::ProblemDetector => vec![self.problem_detector(url)],
-        };
-        for command in commands {
-            self.processes.push(Process::spawn_logged(command, &self.host.path("log"))?);
+            Program::Reporter => {
+                for condition in CONDITIONS {
+                    let wrapper = Process::spawn_logged(self.reporter(condition, url), &log)?;
+                    let status = format!("/proc/{}/status", wrapper.id());
+                    let is_stopped = async || fs::read_to_string(&status).ok()?.contains("T (stopped)").then_some(());
+                    eventually("the reporter's mounts stand", is_stopped).await;
+                    self.processes.push(wrapper);
+                }
+                began = Instant::now();
+                self.processes.iter_mut().for_each(|wrapper| wrapper.signal(Signal::CONT));
+            }
+            Program::ProblemDetector => {
+                let command = self.problem_detector(url);
+                began = Instant::now();
+                self.processes.push(Process::spawn_logged(command, &log)?);
+            }
         }
-        Ok(())
+        Ok(began)
     }
 
-    /// It takes credentials only from a pod's path, so it gets a mount namespace in which that exists.
+    /// It takes credentials only from a pod's path, so it gets a mount namespace in which that exists. The shell
+    /// stops itself before it becomes the reporter, so that its own time isn't counted.
     fn reporter(&self, condition: &str, url: &str) -> Command {
         let script = r#"mount -t tmpfs none /var/run && mkdir -p /var/run/secrets/kubernetes.io &&
-            cp -r "$1" /var/run/secrets/kubernetes.io/serviceaccount && exec "$0""#;
+            cp -r "$1" /var/run/secrets/kubernetes.io/serviceaccount && kill -STOP $$ && exec "$0""#;
         let server = self.node.cluster().address();
         let mut command = Command::new("unshare");
         command
@@ -156,7 +175,7 @@ impl Contender {
 impl Drop for Contender {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", std::fs::read_to_string(self.host.path("log")).unwrap_or_default());
+            eprintln!("{}", fs::read_to_string(self.host.path("log")).unwrap_or_default());
         }
     }
 }

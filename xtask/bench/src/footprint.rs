@@ -17,7 +17,7 @@ pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &m
     let (endpoint, mut running) = (Endpoint::start(true).await?, Vec::new());
     for (program, binary) in peers().into_iter().chain([(Program::Nodegate, binary.to_owned())]) {
         let mut contender = Contender::prepare(cluster, program, &binary).await?;
-        contender.start(&endpoint.url())?;
+        contender.start(&endpoint.url()).await?;
         let healthy = |node: &Snapshot| CONDITIONS.iter().all(|name| program.says_healthy(node, name) == Some(true));
         contender.node.watch().await.find("all checks pass", healthy).await;
         running.push((contender, binary));

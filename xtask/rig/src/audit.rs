@@ -1,7 +1,8 @@
 //! The API server's own record of who asked for what.
 
 use std::collections::HashSet;
-use std::fs;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -45,9 +46,10 @@ pub(crate) fn policy() -> Value {
     })
 }
 
-/// Those of every user whose name starts with `user`.
-pub(crate) fn requests(log: &Path, user: &str) -> Vec<Request> {
-    let log = fs::read(log).expect("this control plane keeps an audit log");
+/// Those of every user whose name starts with `user`, in the log from the byte `from` on.
+pub(crate) fn requests(path: &Path, user: &str, from: u64) -> Vec<Request> {
+    let (mut file, mut log) = (File::open(path).expect("this control plane keeps an audit log"), Vec::new());
+    file.seek(SeekFrom::Start(from)).and_then(|_| file.read_to_end(&mut log)).expect("the audit log can be read");
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let mut seen = HashSet::new();
     String::from_utf8_lossy(&log)

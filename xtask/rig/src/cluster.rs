@@ -159,7 +159,17 @@ impl Cluster {
 
     /// The same for every user whose name starts with `prefix`.
     pub fn requests_of_all(&self, prefix: &str) -> Vec<Request> {
-        audit::requests(&self.folder.join(audit::LOG), prefix)
+        self.requests_of_all_after(prefix, 0)
+    }
+
+    /// The same, but only those logged after an [`audit_mark`](Self::audit_mark).
+    pub fn requests_of_all_after(&self, prefix: &str, mark: u64) -> Vec<Request> {
+        audit::requests(&self.folder.join(audit::LOG), prefix, mark)
+    }
+
+    /// Where the audit log ends now.
+    pub fn audit_mark(&self) -> u64 {
+        self.folder.join(audit::LOG).metadata().expect("this control plane keeps an audit log").len()
     }
 
     fn credentials(&self, user: &str, groups: &[String]) -> Credentials {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use nodegate_rig::Request;
 use nodegate_rig::measure::mib;
 
@@ -44,18 +44,34 @@ impl Run {
         self.during(span).filter(|request| kind(request)).count() as f64 / self.nodes as f64
     }
 
-    /// From the gaps between each agent's reports: a count would depend on where the span cuts a wave of them.
     fn steady_rate(&self) -> f64 {
-        let (mut last, mut gaps) = (HashMap::<&str, Timestamp>::new(), Vec::<SignedDuration>::new());
-        for request in self.requests.iter().filter(|request| request.is("patch", "nodes/status")) {
-            let before = last.insert(&request.user, request.received);
-            gaps.extend(
-                before
-                    .filter(|_| self.steady.contains(&request.received))
-                    .map(|at| at.duration_until(request.received)),
-            );
+        self.during(&self.steady).filter(|request| is_node_write(request)).count() as f64 / seconds(&self.steady)
+    }
+
+    /// The writes in the busiest tenth of one heartbeat period, against a tenth of the steady period's.
+    fn peak(&self, period: &Span) -> f64 {
+        let busiest = self.histogram(period, 10, is_node_write).into_iter().max().unwrap_or_default();
+        busiest as f64 / (seconds(period) / 10.0) / self.steady_rate()
+    }
+
+    /// The period around the first heartbeats after all agents wrote at once.
+    fn first_wave(&self) -> Span {
+        let start = self.spreading.start + self.heartbeat.mul_f64(0.75);
+        start..start + self.heartbeat
+    }
+
+    /// The longest that any agent went without an applied write, of the silences that reach into the steady period.
+    fn longest_silence(&self) -> f64 {
+        let (mut last, mut longest) = (HashMap::<&str, Timestamp>::new(), 0.0);
+        let until_the_end = self.first_reports.start..self.steady.end;
+        for write in self.during(&until_the_end).filter(|request| is_node_write(request) && request.code == 200) {
+            if let Some(before) =
+                last.insert(&write.user, write.received).filter(|_| write.received > self.steady.start)
+            {
+                longest = seconds(&(before..write.received)).max(longest);
+            }
         }
-        (self.nodes * gaps.len()) as f64 / gaps.iter().map(SignedDuration::as_secs_f64).sum::<f64>()
+        last.into_values().map(|at| seconds(&(at..self.steady.end))).fold(longest, f64::max)
     }
 }
 
@@ -73,16 +89,16 @@ pub fn table(runs: &[Run]) -> Table {
 
     row("all start → all have reported", "", &|run| (format!("{:.1} s", seconds(&run.first_reports)), true));
     row("last probe passes → all gates open", "", &|run| (format!("{:.1} s", seconds(&run.opening)), true));
-    row("both, for each node", "grows by ≤ 10%", &|run| {
+    row("both, for each node", if runs.len() > 1 { "grows by ≤ 10%" } else { "" }, &|run| {
         (format!("{:.1} ms", each_ms(run)), each_ms(run) <= 1.1 * each_ms(&runs[0]))
     });
     row("CPU in both: API server; all agents", "", &|run| {
         (format!("{:.0} s; {:.0} s", run.server_cpu.as_secs_f64(), run.agents_cpu.as_secs_f64()), true)
     });
-    row("a node's applied writes in each of the two", "1; 2", &|run| {
-        let applied = |request: &Request| is_node_write(request) && request.code == 200;
-        let (first, opening) = (run.each_node(&run.first_reports, applied), run.each_node(&run.opening, applied));
-        (format!("{first:.2}; {opening:.2}"), first + opening < 3.005)
+    // The first report, then one status and one taint.
+    row("writes that landed on a Node in both: mean; most", "≤ 3", &|run| {
+        let (all, most) = (run.bring_up_writes.iter().sum::<usize>(), run.bring_up_writes.iter().max().unwrap_or(&0));
+        (format!("{:.2}; {most}", all as f64 / run.nodes as f64), *most <= 3)
     });
     row("a node's requests in both: all; answered 429; 409; 5xx", "", &|run| {
         let each = |kind: fn(u16) -> bool| run.each_node(&bring_up(run), |request| kind(request.code));
@@ -93,10 +109,15 @@ pub fn table(runs: &[Run]) -> Table {
         let excess = run.steady_rate() / (run.nodes as f64 / run.heartbeat.as_secs_f64()) - 1.0;
         (format!("{:.1} ({:+.0}%)", run.steady_rate(), 100.0 * excess), excess.abs() <= 0.15)
     });
-    row("the busiest tenth of the first heartbeat period, against that rate", "≤ 1.5×", &|run| {
-        let busiest = run.histogram(&run.steady, 10, is_node_write).into_iter().max().unwrap_or_default();
-        let times = busiest as f64 / (seconds(&run.steady) / 10.0) / run.steady_rate();
-        (format!("{times:.1}×"), times <= 1.5)
+    row("the longest silence of any agent, against the heartbeat", "≤ 1×", &|run| {
+        let times = run.longest_silence() / run.heartbeat.as_secs_f64();
+        (format!("{times:.2}×"), times <= 1.0)
+    });
+    row("the busiest tenth of the steady period, against the mean", "≤ 1.5×", &|run| {
+        (format!("{:.1}×", run.peak(&run.steady)), run.peak(&run.steady) <= 1.5)
+    });
+    row("the same for the first heartbeats after all wrote at once", "", &|run| {
+        (format!("{:.1}×", run.peak(&run.first_wave())), true)
     });
     row("steady reads", "none", &|run| {
         let reads = run.during(&run.steady).filter(|request| is_read(request)).count();

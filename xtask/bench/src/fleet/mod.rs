@@ -16,7 +16,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use nodegate_rig::measure::{Usage, parse_duration};
-use nodegate_rig::{Api, ControlPlane, FakeHost, Identity, Patch, Process, Request};
+use nodegate_rig::{Api, ControlPlane, FakeHost, Identity, Patch, Process, Request, Signal};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -29,6 +29,8 @@ const USERS: &str = "nodegate:node-";
 /// So many Nodes get a freshness deadline, at a pace that leaves the server able to keep up.
 const DEADLINES: usize = 200;
 const DEADLINE_PACE: Duration = Duration::from_millis(100);
+/// For so many periods, heartbeats that began in step are left to spread. The next is the steady one.
+const SPREADING_PERIODS: u32 = 5;
 
 #[derive(clap::Args)]
 #[group(id = "fleet")]
@@ -36,7 +38,7 @@ pub struct Args {
     /// The fleets' sizes
     #[arg(long, value_delimiter = ',', default_value = "1000,2000,5000", value_name = "N,N")]
     nodes: Vec<std::num::NonZeroUsize>,
-    /// The fleet's heartbeat, and so the length of its steady phase. Its freshness limit is a tenth of it
+    /// The fleet's heartbeat after its bring-up. Six periods are watched, and the freshness limit is a tenth of one
     #[arg(long, default_value = "1m", value_parser = parse_duration)]
     heartbeat: Duration,
     /// Where the fleet's plot goes
@@ -56,6 +58,10 @@ struct Run {
     /// CPU time in those two.
     server_cpu: Duration,
     agents_cpu: Duration,
+    /// How often each Node was changed in those two.
+    bring_up_writes: Vec<usize>,
+    /// From the reload that has all agents write at once, and shortens their heartbeat.
+    spreading: Span,
     steady: Span,
     /// When freshness deadlines were set and passed, and by how many seconds each taint came after its own.
     freshness: Span,
@@ -92,7 +98,7 @@ async fn run(nodes: usize, heartbeat: Duration) -> Result<Run> {
     say("all agents start");
     let mut command = Command::new(env::current_exe()?);
     command.env_clear().env(AGENTS_VARIABLE, host.root());
-    let (began, agents) = (Timestamp::now(), Process::spawn(command)?);
+    let (began, mut agents) = (Timestamp::now(), Process::spawn(command)?);
     let last = |times: witness::Times| times.into_values().max().unwrap_or_default();
     let first_reports = began..last(witness.wait_for(nodes, |seen| &seen.reported).await?);
 
@@ -102,9 +108,13 @@ async fn run(nodes: usize, heartbeat: Duration) -> Result<Run> {
     let opening = began..last(witness.wait_for(nodes, |seen| &seen.opened).await?);
     let (server_cpu, agents_cpu) = (Usage::of(server)?.cpu - server_before.cpu, Usage::of(agents.id())?.cpu);
 
+    let bring_up_writes = witness.versions();
+
+    say("all agents reload, and their heartbeats spread");
+    agents.signal(Signal::HUP);
+    let spreading = pass(SPREADING_PERIODS * heartbeat).await;
     say("steady");
-    sleep(heartbeat).await;
-    let steady = opening.end..Timestamp::now();
+    let steady = pass(heartbeat).await;
 
     say("freshness");
     let lateness = deadlines(&plane.api(), &mut witness, nodes.min(DEADLINES), max_age).await?;
@@ -113,7 +123,7 @@ async fn run(nodes: usize, heartbeat: Duration) -> Result<Run> {
     drop(witness);
 
     say("the API server restarts");
-    let (recovery, requests) = restart(&mut plane, nodes).await?;
+    let recovery = restart(&mut plane, nodes).await?;
     Ok(Run {
         agents_peak_kib: Usage::of(agents.id())?.peak_kib,
         nodes,
@@ -122,13 +132,21 @@ async fn run(nodes: usize, heartbeat: Duration) -> Result<Run> {
         opening,
         server_cpu,
         agents_cpu,
+        bring_up_writes,
+        spreading,
         steady,
         freshness,
         lateness,
         recovery,
         server_peak_kib,
-        requests,
+        requests: plane.requests_of_all(USERS),
     })
+}
+
+async fn pass(time: Duration) -> Span {
+    let began = Timestamp::now();
+    sleep(time).await;
+    began..Timestamp::now()
 }
 
 fn name(number: usize) -> String {
@@ -141,11 +159,12 @@ async fn prepare(plane: &ControlPlane, host: &FakeHost, nodes: usize, beat: Dura
         format!("[probe.{name}]\nkind = 'file'\npath = '/run/{name}'\ninterval = '1h'\nretry = '1h'\ntimeout = '1h'\n")
     };
     let config = format!(
-        "[agent]\ntaints = 'enforce'\nlisten = false\nheartbeat = '{beat:?}'\n{}\
+        "agent.taints = 'enforce'\nagent.listen = false\n{}\
          [gate.boot]\nrequire = ['cloud', 'network', 'storage']\n\
          [gate.fresh]\nmode = 'continuous'\nrequire = [{{ condition = 'Other', max_heartbeat_age = '{max_age:?}' }}]\n",
         ["cloud", "network", "storage"].map(probe).concat()
     );
+    host.write(agents::LATER_CONFIG, format!("agent.heartbeat = '{beat:?}'\n{config}"));
     host.write(agents::CONFIG, config);
     host.write("/run/cloud", "");
     host.write("/run/network", "");
@@ -175,22 +194,21 @@ async fn deadlines(api: &Api, witness: &mut Witness, count: usize, max_age: Dura
     Ok(deadlines.iter().map(|(name, deadline)| closed[name].duration_since(*deadline).as_secs_f64()).collect())
 }
 
-/// Also returns all requests of the run.
-async fn restart(plane: &mut ControlPlane, nodes: usize) -> Result<(Span, Vec<Request>)> {
+async fn restart(plane: &mut ControlPlane, nodes: usize) -> Result<Span> {
     plane.stop_api_server();
-    let killed = Timestamp::now();
+    let mark = plane.audit_mark();
     sleep(Duration::from_secs(5)).await;
     let started = Timestamp::now();
     plane.start_api_server().await?;
     loop {
         // Reading the log takes CPU from the server, so it is done seldom.
         sleep(Duration::from_millis(2000 + 2 * nodes as u64)).await;
-        let (requests, mut watching) = (plane.requests_of_all(USERS), HashSet::new());
-        let watches = requests.iter().filter(|r| r.received > killed && r.verb == "watch" && r.code == 200);
+        let (requests, mut watching) = (plane.requests_of_all_after(USERS, mark), HashSet::new());
+        let watches = requests.iter().filter(|request| request.verb == "watch" && request.code == 200);
         let last = watches.filter(|request| watching.insert(&request.user)).map(|request| request.received).max();
         if let Some(last) = last.filter(|_| watching.len() == nodes) {
-            return Ok((started..last, requests));
+            return Ok(started..last);
         }
-        ensure!(Timestamp::now().duration_since(killed).as_mins() < 10, "only {} agents came back", watching.len());
+        ensure!(Timestamp::now().duration_since(started).as_mins() < 10, "only {} agents came back", watching.len());
     }
 }

@@ -45,7 +45,7 @@ fn by_size(svg: &mut String, runs: &[Run], largest: &Run) {
 }
 
 fn over_time(svg: &mut String, run: &Run) {
-    const PARTS: usize = 120;
+    const PARTS: usize = 190;
     type Kind = fn(&Request) -> bool;
     let whole = run.first_reports.start..run.recovery.end;
     let step = seconds(&whole) / PARTS as f64;
@@ -64,9 +64,9 @@ fn over_time(svg: &mut String, run: &Run) {
     panel.axes(&title, "seconds");
     let phases = [
         ("bring-up", whole.start),
+        ("reload", run.spreading.start),
         ("steady", run.steady.start),
-        ("freshness", run.freshness.start),
-        ("restart", run.freshness.end),
+        ("freshness, restart", run.freshness.start),
     ];
     for (name, start) in phases {
         let (x, _) = panel.place((seconds(&(whole.start..start)), 0.0));

@@ -26,6 +26,8 @@ pub struct Seen {
     pub opened: Times,
     pub fresh: Times,
     pub stale_again: Times,
+    /// How often each has changed. A write counts here even if its sender gave up on it.
+    pub versions: HashMap<String, usize>,
 }
 
 pub struct Witness {
@@ -69,6 +71,11 @@ impl Witness {
         let version = list["metadata"]["resourceVersion"].as_str().context("the list has no version")?.to_owned();
         let (sender, seen) = watch::channel(Seen::default());
         Ok(Self { seen, task: tokio::spawn(follow(api, version, sender)) })
+    }
+
+    /// How often each Node has changed so far.
+    pub fn versions(&self) -> Vec<usize> {
+        self.seen.borrow().versions.values().copied().collect()
     }
 
     /// Waits until `count` Nodes have got as far as `stage`, and says when each did.
@@ -116,6 +123,7 @@ async fn follow(api: Api, mut version: String, seen: watch::Sender<Seen>) -> Res
 impl Seen {
     fn note(&mut self, node: &Node, at: Timestamp) {
         let (name, has) = (&node.metadata.name, |key| node.spec.taints.iter().any(|taint| taint.key == key));
+        *self.versions.entry(name.clone()).or_default() += 1;
         let was_fresh = self.fresh.contains_key(name);
         for (reached, times) in [
             (node.metadata.annotations.is_some(), &mut self.reported),
