@@ -15,7 +15,7 @@ use crate::cluster::{Cluster, Identity};
 use crate::port::Port;
 use crate::process::{Process, Scratch};
 use crate::programs::program;
-use crate::{audit, wait};
+use crate::{audit, pki, wait};
 
 /// Names the folder of the control plane that `cargo xtask test` started for all test processes.
 pub const SHARED_VARIABLE: &str = "NODEGATE_TEST_CONTROL_PLANE";
@@ -225,7 +225,7 @@ fn write_server_files(cluster: &Cluster) -> Result<()> {
     let ip = cluster.address().ip().to_string();
     let names = [&ip, "127.0.0.1", "localhost", "10.96.0.1", "kubernetes", "kubernetes.default.svc"];
     let server = cluster.authority().server(&names.map(String::from))?;
-    let tokens = rcgen::KeyPair::generate()?;
+    let tokens = pki::new_key()?;
     for (name, content) in [
         ("server.crt", server.certificate),
         ("server.key", server.key),

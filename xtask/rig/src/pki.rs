@@ -1,7 +1,7 @@
 use anyhow::{Result, ensure};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
-    KeyUsagePurpose,
+    KeyUsagePurpose, PKCS_ECDSA_P256_SHA256,
 };
 
 /// A certificate and its private key, both as PEM.
@@ -17,7 +17,7 @@ pub struct Authority(pub Credentials);
 
 impl Authority {
     pub fn generate() -> Result<Self> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let certificate = authority_params().self_signed(&key)?.pem();
         Ok(Self(Credentials { certificate, key: key.serialize_pem() }))
     }
@@ -46,9 +46,14 @@ impl Authority {
 
     fn sign(&self, params: &CertificateParams) -> Result<Credentials> {
         let issuer = Issuer::new(authority_params(), KeyPair::from_pem(&self.0.key)?);
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Credentials { certificate: params.signed_by(&key, &issuer)?.pem(), key: key.serialize_pem() })
     }
+}
+
+/// P-256, as kubelets' keys are. rcgen's default of P-384 costs an API server many times as much for each request.
+pub(crate) fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
 fn authority_params() -> CertificateParams {
