@@ -21,3 +21,4 @@ mod runner;
 pub mod state;
 pub mod tolerations;
 mod words;
+mod yaml;

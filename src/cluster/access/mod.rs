@@ -1,5 +1,7 @@
 //! Finding credentials, and reading them into one self-contained value. All of it can block.
 
+mod kubeconfig;
+
 use std::env;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -211,13 +213,8 @@ impl Source {
     }
 
     fn parse(&self, text: &str) -> Result<Kubeconfig, Error> {
-        Kubeconfig::from_yaml(text).map_err(|error| {
-            // The parser's own words quote the file, secrets and all.
-            let location = match &error {
-                kube::config::KubeconfigError::Parse(error) => error.location(),
-                _ => None,
-            };
-            let line = location.map(|at| format!(" (see line {})", at.line())).unwrap_or_default();
+        kubeconfig::parse(text).map_err(|line| {
+            let line = line.map(|line| format!(" (see line {line})")).unwrap_or_default();
             self.unusable(format_args!("it is not a valid kubeconfig{line}"))
         })
     }
