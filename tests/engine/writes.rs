@@ -97,6 +97,32 @@ fn a_taint_whose_write_is_unanswered_is_not_said_to_be_set() {
 }
 
 #[test]
+fn a_write_that_is_tried_again_needs_no_report_to_fence_its_first_try() {
+    let mut world = World::running(&config("", "mode = 'continuous'"), &[TAINT]);
+    world.obstacle = |write| {
+        let busy = WriteOutcome::Unanswered { message: "429".into(), retry_after: Some(seconds(2)) };
+        matches!(write.change, Change::Taints(_)).then_some(busy)
+    };
+    world.report("a", true);
+    world.obstacle = |_| None;
+    world.wait(seconds(200));
+    assert_eq!((order(&world.sent).as_str(), world.is_tainted("g")), ("CTT", false));
+}
+
+#[test]
+fn an_unanswered_write_is_fenced_even_if_nothing_is_left_to_write() {
+    let mut world = World::running("[probe.a]\nkind = 'test'", &[]);
+    world.report("a", false);
+    world.obstacle = |_| Some(WriteOutcome::Unanswered { message: "timed out".into(), retry_after: None });
+    world.report("a", true);
+    let hung = world.sent.last().unwrap().1.clone();
+    world.obstacle = |_| None;
+    world.report("a", false);
+    world.wait(seconds(1));
+    assert!(!world.server.apply(&hung));
+}
+
+#[test]
 fn one_forbidden_taint_holds_back_no_other() {
     let mut world = opened("", "mode = 'continuous'\n[gate.h]\nrequire = ['a']\nmode = 'continuous'");
     world.obstacle = |write| {

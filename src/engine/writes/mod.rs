@@ -2,6 +2,7 @@
 
 mod contests;
 mod drafts;
+mod heartbeat;
 mod pacing;
 mod survey;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use contests::{Claim, Contests, Standing};
 use drafts::{Draft, Drafter};
+use heartbeat::Heartbeat;
 use pacing::{Backoff, WriteLimit};
 use survey::{Survey, Surveyor, Transitions, WantedCondition};
 
@@ -92,8 +94,10 @@ pub struct Writes {
     limit: WriteLimit,
     contests: Contests,
     transitions: Transitions,
-    /// When the last report was sent, and which part of the heartbeat's period may pass until the next.
-    last_report: Option<(Duration, f64)>,
+    heartbeat: Heartbeat,
+    /// A write went unanswered, and may still land after it has stopped being true. The next write with the annotation
+    /// breaks its guard and shows that the API server is back, so if there is no other, a report is sent for that.
+    needs_fence: bool,
     /// The version that lost a race, and until when its successor is waited for.
     lost_on: Option<(String, Duration)>,
     paused_until: Duration,
@@ -112,7 +116,8 @@ impl Writes {
             limit: WriteLimit::default(),
             contests: Contests::default(),
             transitions: Transitions::new(),
-            last_report: None,
+            heartbeat: Heartbeat::default(),
+            needs_fence: false,
             lost_on: None,
             paused_until: Duration::ZERO,
             pending: false,
@@ -158,20 +163,18 @@ impl Writes {
                 if flight.charged {
                     self.limit.charge(write_limit, uptime);
                 }
+                self.needs_fence &= flight.lanes.first() == Some(&Lane::Report(Scope::Withdrawal));
                 let Some(&Lane::Report(scope)) = flight.lanes.first() else { return };
                 self.backoff.retain(|lane| !matches!(lane, Lane::Report(narrower) if *narrower > scope));
                 if scope != Scope::Withdrawal {
-                    // Short of the whole period, so that the request's own time doesn't stretch it.
-                    self.last_report = Some((flight.sent, 0.82 + 0.16 * self.random.f64()));
+                    self.heartbeat.reported(flight.sent, flight.charged, self.random.f64());
                 }
             }
             WriteOutcome::Conflict => self.lost_on = Some((flight.based_on, uptime + NEWER_NODE_PATIENCE)),
             WriteOutcome::Refused { .. } => {}
             WriteOutcome::Unanswered { message, retry_after } => {
                 self.last_failure = Some(message.clone());
-                // It may still land after it has stopped being true. The next report breaks its guard, and shows that
-                // the API server is back.
-                self.last_report = None;
+                self.needs_fence = true;
                 let pause = retry_after.unwrap_or_default().min(LONGEST_PAUSE);
                 self.paused_until = uptime + pause + pause.min(Duration::from_secs(4)).mul_f64(self.random.f64() / 2.0);
             }
@@ -264,9 +267,9 @@ impl Writes {
             || (!survey.annotation_held
                 && drafts::has_news(&it.ledger.state, &drafter.reported_state(Scope::Everything, now)))
             || (survey.conditions.iter().any(WantedCondition::has_new_complaint)
-                && self.last_report.is_none_or(|(sent, _)| now.reached(sent + MESSAGE_PAUSE)));
-        let period = it.config.agent.heartbeat;
-        let heartbeat = self.last_report.is_none_or(|(sent, part)| now.reached(sent + period.mul_f64(part)))
+                && self.heartbeat.last_report().is_none_or(|sent| now.reached(sent + MESSAGE_PAUSE)));
+        let heartbeat = self.needs_fence
+            || now.reached(self.heartbeat.due(it.config.agent.heartbeat))
             || it.decisions.iter().any(|decision| decision.needs_contact);
         let scope = match (heartbeat, news && allowed) {
             (true, _) => self.widest_scope(allowed || !news, Scope::NoRecords, now),
