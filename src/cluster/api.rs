@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
 use http::{HeaderMap, Method, Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -16,8 +15,9 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use super::counters::Counters;
-use super::error::{Status, root_cause};
+use super::error::Status;
 use super::session::{Session, Sessions};
+use super::transport::Body;
 use super::{Access, Error, ErrorKind, RequestCount};
 
 pub const NODES: &str = "/api/v1/nodes";
@@ -96,7 +96,7 @@ impl Api {
         Ok(Self { shared: Arc::new(shared), patience: PATIENCE })
     }
 
-    /// The same connection, with another deadline for each answer.
+    /// The same connection, with another deadline for each answer. A server that is strained gets longer.
     #[must_use]
     pub fn with_patience(&self, patience: Duration) -> Self {
         Self { shared: self.shared.clone(), patience }
@@ -180,7 +180,7 @@ impl Api {
     }
 
     /// The body of a successful answer. Any sign that the credentials are out of date has them read again.
-    pub(super) async fn call(&self, call: &Call<'_>) -> Result<Incoming, Error> {
+    pub(super) async fn call(&self, call: &Call<'_>) -> Result<Body, Error> {
         let session = self.session();
         let error = match Box::pin(self.send(&session, call)).await {
             Err(error) if error.kind == ErrorKind::Unauthorized || error.is_unreachable() => error,
@@ -195,10 +195,10 @@ impl Api {
         }
     }
 
-    async fn send(&self, session: &Session, call: &Call<'_>) -> Result<Incoming, Error> {
+    async fn send(&self, session: &Session, call: &Call<'_>) -> Result<Body, Error> {
         let request = Request::builder().method(&call.method).uri(call.path).header(USER_AGENT, AGENT);
         let request = request.header(ACCEPT, "application/json").header(CONTENT_TYPE, call.content_type);
-        let mut request = request.body(Full::new(call.body.clone())).map_err(|error| {
+        let mut request = request.body(call.body.clone()).map_err(|error| {
             Error::new(ErrorKind::Refused, format!("{:?} is not a path on the API server: {error}", call.path))
         })?;
         request.headers_mut().extend(session.headers.clone());
@@ -226,7 +226,7 @@ impl Api {
         }
     }
 
-    async fn failure(&self, response: Response<Incoming>) -> Error {
+    async fn failure(&self, response: Response<Body>) -> Error {
         let code = response.status().as_u16();
         let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
         let body = self.collect(response.into_body()).await.unwrap_or_default();
@@ -240,13 +240,20 @@ impl Api {
         status.into_error(retry_after)
     }
 
-    async fn collect(&self, body: Incoming) -> Result<Bytes, Error> {
+    async fn collect(&self, mut body: Body) -> Result<Vec<u8>, Error> {
         let transport = &self.session().transport;
-        match timeout(self.patience, Limited::new(body, BODY_LIMIT).collect()).await {
-            Ok(Ok(whole)) => Ok(whole.to_bytes()),
-            Ok(Err(error)) => Err(transport.unreachable(root_cause(&*error))),
-            Err(_) => Err(transport.timed_out(self.patience)),
-        }
+        let whole = async {
+            let mut whole = Vec::new();
+            while let Some(chunk) = body.try_next().await.map_err(|why| transport.unreachable(why))? {
+                if whole.len() + chunk.len() > BODY_LIMIT {
+                    return Err(transport.unreachable("its answer has no end"));
+                }
+                whole.extend_from_slice(&chunk);
+            }
+            Ok(whole)
+        };
+        let patience = transport.patience(self.patience);
+        timeout(patience, whole).await.map_err(|_| transport.timed_out(patience))?
     }
 }
 

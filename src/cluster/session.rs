@@ -92,6 +92,11 @@ impl Sessions {
 }
 
 impl Session {
+    /// Whether a plugin has issued it for a limited time.
+    pub fn expires_by_itself(&self) -> bool {
+        self.expires.is_some()
+    }
+
     async fn new(
         access: &Access,
         credentials: Credentials,

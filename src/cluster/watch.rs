@@ -3,14 +3,14 @@
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout_at};
 
 use super::api::Call;
-use super::error::{Status, root_cause};
+use super::error::Status;
+use super::transport::Body;
 use super::{Api, Error, with_query};
 
 /// Well above the largest object that etcd stores.
@@ -27,7 +27,7 @@ pub enum WatchEvent<T> {
 
 pub struct Watch<T> {
     api: Api,
-    body: Incoming,
+    body: Body,
     lines: Lines,
     deadline: Instant,
     version: String,
@@ -87,12 +87,12 @@ impl<T: DeserializeOwned> Watch<T> {
                     return Ok(Some(event));
                 }
             }
-            let frame = timeout_at(self.deadline, self.body.frame()).await;
+            let chunk = timeout_at(self.deadline, self.body.next()).await;
             let broken = |why| self.api.session().transport.unreachable(format_args!("a watch broke: {why}"));
-            match frame.map_err(|_| broken("it fell silent".into()))? {
+            match chunk.map_err(|_| broken("it fell silent".into()))? {
                 None => return Ok(None),
-                Some(Err(error)) => return Err(broken(root_cause(&error))),
-                Some(Ok(frame)) => self.lines.push(&frame.into_data().unwrap_or_default())?,
+                Some(Err(why)) => return Err(broken(why)),
+                Some(Ok(chunk)) => self.lines.push(&chunk)?,
             }
         }
     }

@@ -85,15 +85,20 @@ async fn a_named_kubeconfig_is_waited_for_though_the_kubelets_is_there() {
     assert!(cluster.requests(&format!("system:node:{name}")).is_empty());
 }
 
-#[tokio::test]
-async fn a_rotated_certificate_is_taken_up_without_a_failed_write() {
+/// An agent that has reported through a proxy, with the kubelet's first certificate.
+async fn certified() -> (Scene, FaultProxy, Credentials, Agent) {
     let scene = Scene::new("certificate", &[]).await;
     let proxy = FaultProxy::start(scene.node.cluster());
     write_kubelet_conf(&scene, &proxy.cluster(), certificate_user());
     let first = rotate_certificate(&scene);
     let agent = searching(&scene).started();
     reports(&scene, true).await;
+    (scene, proxy, first, agent)
+}
 
+#[tokio::test]
+async fn a_rotated_certificate_is_taken_up_without_a_failed_write() {
+    let (scene, proxy, first, agent) = certified().await;
     let second = rotate_certificate(&scene);
     proxy.revoke(&first.certificate);
     reports(&scene, false).await;
@@ -110,13 +115,7 @@ async fn a_rotated_certificate_is_taken_up_without_a_failed_write() {
 
 #[tokio::test]
 async fn a_rotated_certificate_is_taken_up_before_the_old_one_expires() {
-    let scene = Scene::new("certificate", &[]).await;
-    let proxy = FaultProxy::start(scene.node.cluster());
-    write_kubelet_conf(&scene, &proxy.cluster(), certificate_user());
-    let first = rotate_certificate(&scene);
-    let agent = searching(&scene).started();
-    reports(&scene, true).await;
-
+    let (scene, proxy, first, agent) = certified().await;
     rotate_certificate(&scene);
     agent.wait_for_log("has a new certificate").await;
     proxy.revoke(&first.certificate);

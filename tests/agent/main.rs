@@ -9,6 +9,7 @@ mod clean;
 mod clock_jumps;
 mod combinations;
 mod commands;
+mod connection;
 mod credentials;
 mod damaged_state;
 mod early_start;

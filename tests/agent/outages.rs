@@ -116,13 +116,42 @@ async fn a_connection_that_falls_silent_is_replaced_within_45_seconds() {
 }
 
 #[tokio::test]
-async fn a_write_into_a_silent_connection_does_not_wait_for_the_pings() {
+async fn a_write_into_a_silent_connection_does_not_wait_for_the_regular_ping() {
     let it = Behind::start().await;
     it.proxy.black_hole();
     it.proxy.restore();
     it.becomes(false).await;
-    assert!(it.agent.log().contains("no answer in 8s"));
+    assert!(it.agent.log().contains("no answer to a ping in 5"));
     assert_eq!(it.proxy.connections(), 2);
+}
+
+#[tokio::test]
+async fn a_write_that_a_live_server_leaves_unanswered_costs_it_no_new_connection_list_or_watch() {
+    let it = Behind::start().await;
+    let _held = it.proxy.inject_times(1, Fault::Hold, Exchange::is_node_write);
+    it.becomes(false).await;
+    it.logged_once("no answer in 8s");
+    assert_eq!((it.proxy.connections(), it.requests(|seen| !seen.is_write()).len()), (1, 2));
+    assert!(!it.agent.log().contains("can't watch"));
+}
+
+#[tokio::test]
+async fn a_server_that_has_been_slow_is_waited_for_and_not_asked_again() {
+    let it = Behind::start().await;
+    let before = it.requests(Exchange::is_node_write).len();
+    let _slow = it.proxy.inject_times(1, Fault::Delay(Duration::from_secs(2)), Exchange::is_node_write);
+    let _slower = it.proxy.inject_times(1, Fault::Delay(Duration::from_secs(10)), Exchange::is_node_write);
+    it.becomes(false).await;
+    assert_eq!(it.requests(Exchange::is_node_write).len(), before + 2);
+    assert!(!it.agent.log().contains("no answer"));
+}
+
+#[tokio::test]
+async fn a_server_that_answers_only_pings_is_left_for_another_in_the_end() {
+    let it = Behind::start().await;
+    let _stuck = it.proxy.inject(Fault::Hold, |seen| seen.is_node_write() && seen.connection == 1);
+    it.becomes(false).await;
+    assert_eq!((it.proxy.connections(), it.requests(|seen| seen.fault.is_some()).len()), (2, 2));
 }
 
 #[tokio::test]

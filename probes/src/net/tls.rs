@@ -9,7 +9,9 @@ use rustls::client::{Resumption, WebPkiServerVerifier, verify_server_name};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, NamedGroup, RootCertStore, SignatureScheme,
+};
 
 use crate::context::lock;
 use crate::host::{Files, is_absent};
@@ -44,10 +46,18 @@ pub enum Trust {
     Anyone,
 }
 
+/// ring's algorithms, with P-256 as the key exchange that is offered first. Every server has it, and rustls' own first
+/// choice, P-384, is the dearest part of a handshake on both sides.
+pub fn crypto_provider() -> CryptoProvider {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller than the alternative")]
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::secp256r1);
+    provider
+}
+
 impl Settings {
     pub fn load(&self, files: &Files) -> Result<ClientConfig, Outcome> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far smaller than the alternative")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(crypto_provider());
         let unusable = |error: Error| BAD_FILE.because(format!("can't set TLS up: {error}"));
         let builder = (ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions())
             .map_err(unusable)?

@@ -18,6 +18,8 @@ const BURST: u32 = 25;
 const PACE: Duration = Duration::from_secs(10);
 /// One write tends to follow another, as a taint does its condition.
 const LULL: Duration = Duration::from_millis(100);
+/// The longest that Events make way for other nodes' writes.
+const LONGEST_LULL: Duration = Duration::from_secs(60);
 /// An Event that the server keeps failing on must not hold up the rest.
 const TRIES: u32 = 5;
 
@@ -92,7 +94,13 @@ fn next(shared: &Shared) -> Option<Event> {
 
 async fn lull(shared: &Shared) {
     let mut writing = shared.writing.subscribe();
-    while timeout(LULL, writing.changed()).await.is_ok() || *writing.borrow() {}
+    let length = || lull_after(*shared.last_write_took.borrow());
+    while timeout(length(), writing.changed()).await.is_ok() || *writing.borrow() {}
+}
+
+/// A write that was slow has queued with other nodes' writes, which matter more than any Event.
+fn lull_after(write: Duration) -> Duration {
+    (write * 6).min(LONGEST_LULL).mul_f64(0.5 + fastrand::f64() / 2.0).max(LULL)
 }
 
 /// Waits until the Node is there and no write is in flight, and returns its UID.
@@ -122,6 +130,13 @@ mod tests {
         let later = start + 1000 * PACE;
         assert!((0..BURST).all(|_| allowance.take(later) == later));
         assert_eq!(allowance.take(later), later + PACE);
+    }
+
+    #[test]
+    fn the_slower_the_last_write_the_longer_events_wait() {
+        assert_eq!(lull_after(Duration::from_millis(10)), LULL);
+        assert!((6..=12).contains(&lull_after(Duration::from_secs(2)).as_secs()));
+        assert!((LONGEST_LULL / 2..=LONGEST_LULL).contains(&lull_after(Duration::from_secs(35))));
     }
 
     #[test]

@@ -78,6 +78,7 @@ struct Shared {
     problem: watch::Sender<Option<String>>,
     /// Whether a write is in flight.
     writing: watch::Sender<bool>,
+    last_write_took: watch::Sender<Duration>,
     events: watch::Sender<events::Queue>,
     died: watch::Sender<Option<&'static str>>,
 }
@@ -116,6 +117,7 @@ impl Link {
             known: watch::Sender::default(),
             problem: watch::Sender::default(),
             writing: watch::Sender::default(),
+            last_write_took: watch::Sender::default(),
             events: watch::Sender::default(),
             died: watch::Sender::default(),
         });
@@ -253,8 +255,13 @@ async fn keep_credentials(shared: Arc<Shared>, access: Access, text: Option<Arc<
     fault.end(format_args!("found credentials in {}", api.source()));
     let name = name.unwrap_or_else(|| api.default_node_name());
     shared.target.send_replace(Some(Target { api: api.clone(), name }));
+    let mut writes = shared.last_write_took.subscribe();
     loop {
         sleep(REREAD_CREDENTIALS).await;
+        // An agent at rest has no use for newer files before its next heartbeat. The sender is in `shared`.
+        if !api.session().expires_by_itself() {
+            let _ = writes.changed().await;
+        }
         match api.renew().await {
             Ok(_) => fault.end(format_args!("{} can be read again", api.source())),
             Err(error) => fault.begin(&error, "keeping the credentials that were read before"),

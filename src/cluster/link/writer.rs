@@ -9,13 +9,10 @@ use tokio::time::{Instant, timeout};
 use super::fault::Fault;
 use super::{DEADLINE, Shared, Target, until};
 use crate::cluster::{Error, ErrorKind, NODES, by_name};
-use crate::engine::{Change, Guard, Input, Write, WriteOutcome};
+use crate::engine::{Guard, Input, Write, WriteOutcome};
 
 /// How long the watch has to bring the version that a write lost to.
 const PROMPTLY: Duration = Duration::from_millis(250);
-/// For a change of taints, one after another while they run out. The server waits for a webhook that is down before it
-/// passes it over, 10 s by default and 30 s at most, and drops a write whose sender has left.
-const TAINT_DEADLINES: [Duration; 3] = [DEADLINE, Duration::from_secs(12), Duration::from_secs(35)];
 
 pub async fn run(shared: Arc<Shared>, writes: mpsc::UnboundedReceiver<Write>) {
     let (outdated, to_catch_up) = watch::channel(String::new());
@@ -23,17 +20,15 @@ pub async fn run(shared: Arc<Shared>, writes: mpsc::UnboundedReceiver<Write>) {
 }
 
 async fn write_each(shared: &Shared, mut writes: mpsc::UnboundedReceiver<Write>, outdated: watch::Sender<String>) {
-    let (mut fault, mut taint_deadline) = (Fault::default(), DEADLINE);
+    let mut fault = Fault::default();
     while let Some(write) = writes.recv().await {
         let decided_on = match &write.guard {
             Guard::Version(version) => version.clone(),
             _ => shared.known.borrow().version.clone(),
         };
-        let (began, moves_taints) = (Instant::now(), matches!(write.change, Change::Taints(_)));
-        let sent = Box::pin(send(shared, &write, if moves_taints { taint_deadline } else { DEADLINE })).await;
-        if moves_taints {
-            taint_deadline = TAINT_DEADLINES.into_iter().find(|next| *next > began.elapsed()).unwrap_or(taint_deadline);
-        }
+        let began = Instant::now();
+        let sent = Box::pin(send(shared, &write)).await;
+        shared.last_write_took.send_replace(began.elapsed());
         let outcome = sent.clone().map_or_else(WriteOutcome::from, |()| WriteOutcome::Applied);
         match (&outcome, sent) {
             // An outage is logged by the watch.
@@ -49,10 +44,12 @@ async fn write_each(shared: &Shared, mut writes: mpsc::UnboundedReceiver<Write>,
     }
 }
 
-async fn send(shared: &Shared, write: &Write, deadline: Duration) -> Result<(), Error> {
+async fn send(shared: &Shared, write: &Write) -> Result<(), Error> {
     let target = shared.target.borrow().clone();
     let Target { api, name } = target.ok_or_else(|| Error::new(ErrorKind::NoCredentials, "no credentials yet"))?;
-    let written = timeout(deadline, api.with_patience(deadline).write(&name, write, false)).await;
+    // The dial counts too, so that no write leaves long after it was decided on.
+    let deadline = api.session().transport.patience(DEADLINE);
+    let written = timeout(deadline, api.with_patience(DEADLINE).write(&name, write, false)).await;
     let node = written.map_err(|_| api.session().transport.timed_out(deadline))??;
     shared.tell_time(&api);
     shared.offer(node);
