@@ -13,8 +13,12 @@ use tokio::time::{Instant, sleep};
 use super::files::{drop_in_folder, drop_ins};
 use super::{ConfigError, Files, Loaded, Mistake, Overrides, writers};
 
-/// The safety net, for where inotify is used up or sees nothing.
+/// For where inotify is used up, or can't see what another machine writes.
 const POLL: Duration = Duration::from_secs(30);
+/// Elsewhere, for a file system that is mounted over the files.
+const SAFETY_NET: Duration = Duration::from_secs(300);
+/// ext4, XFS, Btrfs, tmpfs and overlayfs, as `statfs` names them.
+const LOCAL_FILE_SYSTEMS: [u32; 5] = [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994, 0x794C_7630];
 /// How long new content must stay the same.
 const SETTLE: Duration = Duration::from_millis(500);
 /// The same, where the kernel won't say whether a writer has the file open.
@@ -34,7 +38,8 @@ impl Reloader {
     /// `files` is what is in use now.
     pub fn new(path: impl Into<PathBuf>, overrides: Overrides, files: Files, inotify: Inotify) -> Self {
         let hangup = Arc::new(Notify::new());
-        let watcher = Watcher { path: path.into(), seen: Ok(files), watch: None, inotify, hangup: hangup.clone() };
+        let watcher =
+            Watcher { path: path.into(), seen: Ok(files), watch: None, poll: POLL, inotify, hangup: hangup.clone() };
         let changes = stream::unfold(watcher, move |mut watcher| async move {
             watcher.seen = watcher.changed().await;
             let loaded = watcher.seen.as_ref().map_err(Clone::clone).and_then(|files| files.parse(&overrides));
@@ -61,6 +66,7 @@ struct Watcher {
     path: PathBuf,
     seen: Content,
     watch: Option<PathWatch>,
+    poll: Duration,
     inotify: Inotify,
     hangup: Arc<Notify>,
 }
@@ -74,7 +80,7 @@ impl Watcher {
                 tokio::select! {
                     () = watch.changed() => {}
                     () = self.hangup.notified() => asked = true,
-                    () = sleep(POLL) => {}
+                    () = sleep(self.poll) => {}
                 }
             }
             match self.settled().await {
@@ -124,10 +130,12 @@ impl Watcher {
             if path.metadata().is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir()) {
                 return None;
             }
-            add_watches(&path, watch);
-            Some(Files::read(&path))
+            let sees_all = add_watches(&path, watch);
+            Some((Files::read(&path), sees_all))
         });
-        read.await.ok().flatten()
+        let (content, sees_all) = read.await.ok().flatten()?;
+        self.poll = if sees_all { SAFETY_NET } else { POLL };
+        Some(content)
     }
 
     async fn writers(&self, content: &Content) -> Writers {
@@ -153,13 +161,37 @@ enum Writers {
     Of(PathBuf),
 }
 
-/// Each look is only for the watches that it leaves, which cover every folder and link on the way.
-fn add_watches(path: &Path, watch: PathWatch) {
-    let (Ok(root), Ok(path)) = (Host::open(Path::new("/")), std::path::absolute(path)) else { return };
-    let files = host::Files::new(root, watch);
+/// Each look is only for the watches that it leaves, which cover every folder and link on the way. Says whether they
+/// will announce every write.
+fn add_watches(path: &Path, watch: PathWatch) -> bool {
+    let (Ok(root), Ok(path)) = (Host::open(Path::new("/")), std::path::absolute(path)) else { return false };
+    let files = host::Files::new(root, watch.clone());
     let folder = drop_in_folder(&path);
-    let _ = files.list(&folder);
+    let mut all_local = files.list(&folder).map_or_else(|error| host::is_absent(&error), |_| is_local(&folder));
     for path in drop_ins(&folder).unwrap_or_default().iter().chain([&path]) {
-        let _ = files.read(path, 0);
+        all_local &= files.read(path, 0).is_ok() && is_local(path);
+    }
+    all_local && watch.is_complete()
+}
+
+fn is_local(path: &Path) -> bool {
+    rustix::fs::statfs(path).is_ok_and(|found| LOCAL_FILE_SYSTEMS.contains(&(found.f_type as u32)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn inotify_is_relied_on_only_where_it_sees_every_write() {
+        let (folder, inotify) = (tempfile::tempdir_in("/dev/shm").unwrap(), Inotify::default());
+        let path = folder.path().join("config.toml");
+        assert!(!add_watches(&path, inotify.watch()), "the file is missing");
+        std::fs::write(&path, "").unwrap();
+        assert!(add_watches(&path, inotify.watch()));
+
+        std::fs::create_dir(folder.path().join("conf.d")).unwrap();
+        std::os::unix::fs::symlink("/proc/version", folder.path().join("conf.d/elsewhere.toml")).unwrap();
+        assert!(!add_watches(&path, inotify.watch()), "procfs announces nothing");
     }
 }

@@ -53,6 +53,7 @@ struct Subscription {
     shared: Arc<Shared>,
     bell: Arc<Notify>,
     descriptors: Mutex<Vec<i32>>,
+    has_gap: AtomicBool,
 }
 
 impl Inotify {
@@ -62,6 +63,7 @@ impl Inotify {
             shared: self.0.clone(),
             bell: Arc::default(),
             descriptors: Mutex::default(),
+            has_gap: AtomicBool::default(),
         }))
     }
 }
@@ -72,8 +74,14 @@ impl PathWatch {
         self.0.bell.notified().await;
     }
 
+    /// Whether the kernel has granted every watch.
+    pub fn is_complete(&self) -> bool {
+        !self.0.has_gap.load(Ordering::Relaxed)
+    }
+
     pub(super) fn add(&self, file: BorrowedFd<'_>, interest: Interest) {
         let Err(error) = self.try_add(file, interest) else { return };
+        self.0.has_gap.store(true, Ordering::Relaxed);
         let cure = match error.raw_os_error() {
             Some(libc::ENOSPC) => "raise the sysctl fs.inotify.max_user_watches",
             Some(libc::EMFILE | libc::ENFILE) => {

@@ -22,6 +22,8 @@ const SIGNALS: [Signal<'_>; 3] = [
 const PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// While systemd has never answered, the host most likely has none.
+const LONGEST_PAUSE_WITHOUT_SYSTEMD: Duration = Duration::from_secs(600);
 
 /// Whether systemd says that the host is shutting down. It takes two seconds at most, and no answer is a no.
 pub async fn is_shutting_down(host: &Host) -> bool {
@@ -31,12 +33,13 @@ pub async fn is_shutting_down(host: &Host) -> bool {
 /// Calls `on_change` with `true` when a shutdown starts, and with `false` if it is called off. It never returns.
 pub async fn watch_shutdown(host: Host, mut on_change: impl FnMut(bool)) {
     let mut shutting_down = false;
-    let mut pause = FIRST_PAUSE;
+    let (mut pause, mut longest_pause) = (FIRST_PAUSE, LONGEST_PAUSE_WITHOUT_SYSTEMD);
     loop {
         let started = Instant::now();
         let mut listening = timeout(PATIENCE * 5, listen(&host)).await.ok().flatten();
         // With no answer, the signal that was just taken would be lost, so it starts afresh.
         while let Some(now) = ask(&host).await {
+            longest_pause = LONGEST_PAUSE;
             if std::mem::replace(&mut shutting_down, now) != now {
                 on_change(now);
             }
@@ -47,7 +50,7 @@ pub async fn watch_shutdown(host: Host, mut on_change: impl FnMut(bool)) {
             }
         }
         drop(listening);
-        pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+        pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(longest_pause) };
         sleep(pause).await;
     }
 }
