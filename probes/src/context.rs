@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 
 use crate::cluster::{ClusterView, CsiNodeSnapshot, Feed, NodeSnapshot, PodSnapshot, Seen};
 use crate::host::{Files, Host, Inotify, PathWatch};
@@ -63,8 +63,7 @@ pub struct Context {
     pub(crate) occupancy: Occupancy,
 }
 
-/// Keeps a thousand probes from starting a thousand threads. A slow look gives its lane up, so it delays no other.
-static FILE_LANES: Semaphore = Semaphore::const_new(2);
+/// A slow look gives its lane up, so it delays no other.
 const LANE_TIME: Duration = Duration::from_millis(20);
 
 impl Context {
@@ -105,7 +104,7 @@ impl Context {
     /// Looks at the host's files, off the runtime's thread.
     pub async fn files<T: Send + 'static>(&self, look: impl FnOnce(&Files) -> T + Send + 'static) -> T {
         let files = Files::new(self.host().clone(), lock(&self.wakers).paths.clone());
-        let lane = FILE_LANES.acquire().await;
+        let lane = self.host().lanes().acquire().await;
         let busy = self.busy();
         let mut task = tokio::task::spawn_blocking(move || {
             let _busy = busy;

@@ -3,11 +3,10 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags};
 
-use super::{Host, Root, is_absent};
+use super::{Host, is_absent};
 use crate::{Outcome, reasons};
 
 impl Host {
@@ -23,7 +22,7 @@ impl Host {
         if !same_file(&folder, self.root_fd())? {
             return Err(io::ErrorKind::CrossesDevices.into());
         }
-        Ok(Self(Arc::new(Root { path: self.root().join("proc/1/root"), folder, boot_id: self.boot_id().into() })))
+        Ok(Self::new(self.root().join("proc/1/root"), folder, self.boot_id().into()))
     }
 
     /// The outcome of a failure to read the host's `/proc/1`.

@@ -20,8 +20,10 @@ pub use rustix::fs::OFlags;
 use rustix::fs::{Mode, ResolveFlags};
 use rustix::io::Errno;
 use tokio::io::unix::AsyncFd;
+use tokio::sync::Semaphore;
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+const LANES: usize = 2;
 
 /// Its methods can block, so a check reaches them through [`crate::Context::files`].
 #[derive(Clone, Debug)]
@@ -32,19 +34,24 @@ struct Root {
     path: PathBuf,
     folder: OwnedFd,
     boot_id: String,
+    lanes: Semaphore,
 }
 
 impl Host {
     pub fn open(root: &Path) -> io::Result<Self> {
         let path = root.canonicalize()?;
         let folder = rustix::fs::open(&path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        let bootless = Self(Arc::new(Root { path: path.clone(), folder: folder.try_clone()?, boot_id: String::new() }));
+        let bootless = Self::new(path.clone(), folder.try_clone()?, String::new());
         let boot_id = match bootless.read(Path::new(BOOT_ID), 64) {
             Ok(id) if !id.trim_ascii().is_empty() => id,
             _ => std::fs::read(BOOT_ID)?,
         };
         let boot_id = crate::text::one_line(&String::from_utf8_lossy(&boot_id), 64);
-        Ok(Self(Arc::new(Root { path, folder, boot_id })))
+        Ok(Self::new(path, folder, boot_id))
+    }
+
+    fn new(path: PathBuf, folder: OwnedFd, boot_id: String) -> Self {
+        Self(Arc::new(Root { path, folder, boot_id, lanes: Semaphore::new(LANES) }))
     }
 
     /// Where the host's root is in the agent's own file system.
@@ -63,6 +70,11 @@ impl Host {
 
     pub fn boot_id(&self) -> &str {
         &self.0.boot_id
+    }
+
+    /// A look at the files takes one, which keeps a thousand probes from starting a thousand threads.
+    pub(crate) fn lanes(&self) -> &Semaphore {
+        &self.0.lanes
     }
 
     /// Opens a host path. Under another root, magic links such as `/proc/1/ns/net` are refused: open their folder

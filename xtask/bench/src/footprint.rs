@@ -31,7 +31,10 @@ pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &m
     for ((contender, binary), before) in running.iter().zip(before) {
         let (usage, requests) = (contender.usage()?, cluster.requests(&contender.user));
         let cpu = (usage.cpu - before.cpu).mul_f64(60.0 / rest.as_secs_f64());
-        let memory = format!("{:.1} MiB ({:.1})", mib(usage.resident_kib), mib(usage.anonymous_kib));
+        // The larger of start and end, since a kernel may take back pages that lie idle.
+        let (resident, anonymous) =
+            (usage.resident_kib.max(before.resident_kib), usage.anonymous_kib.max(before.anonymous_kib));
+        let memory = format!("{:.1} MiB ({:.1})", mib(resident), mib(anonymous));
         let size = mib(binary.metadata()?.len() / 1024);
         let count = |kind: fn(&Request) -> bool| requests.iter().filter(|r| r.received > began && kind(r)).count();
         let (writes, watches) = (count(Request::is_write), count(|request| request.verb == "watch"));
@@ -40,7 +43,7 @@ pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &m
         let in_span = format!("requests in {} s at rest", rest.as_secs());
 
         if contender.program == Program::Nodegate {
-            let small = usage.resident_kib <= 10 * 1024 && usage.anonymous_kib <= 2 * 1024;
+            let small = resident <= 10 * 1024 && anonymous <= 2 * 1024;
             table.goal("resident memory, three HTTP checks (anonymous)", &memory, "≤ 10 MiB (2)", small);
             // The goal is a ratio from one run, so without the reporters there is no verdict.
             match reporters_cpu.map(|theirs| theirs / 2) {

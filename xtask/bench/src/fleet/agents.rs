@@ -27,18 +27,20 @@ pub async fn run_agents(root: &Path) -> Result<()> {
         loaded.map(|loaded| Arc::new(loaded.config)).map_err(|error| anyhow!("{}", error.render(false)))
     };
     let (config, later, mut hangup) = (load(CONFIG)?, load(LATER_CONFIG)?, signal(SignalKind::hangup())?);
-    let (host, inotify) = (Host::open(root)?, Inotify::default());
+    // The kernel allows a user too few instances for one each.
+    let inotify = Inotify::default();
     let all = async {
         let (mut agents, mut inputs) = (JoinSet::new(), Vec::new());
         for entry in fs::read_dir(root.join(KUBECONFIGS))? {
-            let kubeconfig = Some(entry?.path());
-            let access =
-                Access { kubeconfig, context: None, host: host.clone(), role: Role::Agent, impersonate_node: false };
+            let (kubeconfig, host) = (Some(entry?.path()), Host::open(root)?);
+            let access = Access { kubeconfig, context: None, host, role: Role::Agent, impersonate_node: false };
             let (config, inotify) = (Arc::clone(&config), inotify.clone());
             let agent =
                 Daemon::new(Setup { config, access, node_name: None, inotify, supervisor: Supervisor::default() });
             inputs.push(agent.inputs());
             agents.spawn_local(agent.run());
+            // On a node of its own, an agent's first probes wouldn't wait for thousands of others to start.
+            tokio::task::yield_now().await;
         }
         loop {
             tokio::select! {
