@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::de::{Deserialize, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{Location, Options, Spanned};
+use serde_saphyr::{Location, NonFiniteFloatPolicy, Options, Spanned};
 
 /// Aliases of aliases let a few lines stand for more than the agent has memory for.
 const MOST_ALIASED_EVENTS: usize = 20_000;
@@ -25,6 +25,8 @@ pub type Located = (Location, Tree);
 pub fn documents(text: &str) -> Result<Vec<Located>, Box<serde_saphyr::Error>> {
     let mut options = Options::default();
     options.alias_limits.max_total_replayed_events = MOST_ALIASED_EVENTS;
+    // `12e45678` is a fine name.
+    options.non_finite_float_policy = NonFiniteFloatPolicy::PassThrough;
     let documents = serde_saphyr::from_multiple_with_options::<Spanned<Node<true>>>(text, options)?;
     Ok(documents.into_iter().map(located).collect())
 }

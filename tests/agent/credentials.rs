@@ -124,6 +124,17 @@ async fn a_rotated_certificate_is_taken_up_before_the_old_one_expires() {
 }
 
 #[tokio::test]
+async fn an_identity_that_may_not_see_the_node_is_replaced_without_a_restart() {
+    let scene = Scene::new("replaced", &[]).await;
+    let write = |identity| scene.host.write("/named", scene.node.cluster().kubeconfig_json(&identity).to_string());
+    write(Identity::user("nobody", &[]));
+    let agent = scene.agent(CONFIG).kubeconfig(scene.host.path("/named")).started();
+    agent.wait_for_log("can't watch Node").await;
+    write(Identity::agent(scene.node.name()));
+    reports(&scene, true).await;
+}
+
+#[tokio::test]
 async fn a_rotated_token_is_taken_up_on_the_same_connection() {
     let scene = Scene::new("token", &[]).await;
     let proxy = FaultProxy::start(scene.node.cluster());

@@ -1,10 +1,10 @@
 //! What the link promises the engine and the probes, without either.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodegate::cluster::{Access, Link, LinkOptions, Role};
-use nodegate::engine::{Change, Guard, Input, Write, WriteOutcome};
+use nodegate::engine::{About, Change, Channel, Guard, Input, Notice, Write, WriteOutcome};
 use nodegate::node::{Condition, ConditionStatus, Node};
 use nodegate_probes::cluster::{ClusterView, Feed, Seen};
 use nodegate_probes::{Host, Needs};
@@ -187,6 +187,27 @@ async fn the_servers_clock_is_passed_on_and_requests_are_counted() {
     };
     eventually("the write is counted", counted).await;
     assert!(tokio::time::timeout(Duration::ZERO, it.link.died()).await.is_err());
+}
+
+/// How long an Event waits after a write that has taken `slow`.
+async fn event_after(slow: Duration, exits: bool) -> Duration {
+    let mut it = Linked::start().await;
+    let _slow = it.proxy.inject(Fault::Delay(slow), Exchange::is_node_write);
+    assert_eq!(it.write(it.draft(Guard::Uid, condition("A"))).await, WriteOutcome::Applied);
+    let (reason, message, written) = ("R".into(), "m".into(), Instant::now());
+    it.link.event(&Notice { warning: false, about: About::Agent, reason, message, channel: Channel::Event });
+    if exits {
+        it.link.flush().await;
+    }
+    it.proxy.wait_for_request("the Event is posted", |seen| seen.path().ends_with("/events")).await.at - written
+}
+
+#[tokio::test]
+async fn events_make_way_after_a_slow_write_unless_the_agent_exits() {
+    let (stays, exits) =
+        tokio::join!(event_after(Duration::from_secs(1), false), event_after(Duration::from_secs(5), true));
+    assert!(stays >= Duration::from_secs(3), "{stays:?}");
+    assert!(exits < Duration::from_secs(15), "{exits:?}");
 }
 
 #[tokio::test]

@@ -260,9 +260,12 @@ async fn a_watch_that_lags_does_not_hold_up_a_lost_race() {
     it.proxy.end_watches();
     lagging.wait_for_hits(1).await;
     it.scene.node.add_taint("unseen").await;
+    let busy = it.proxy.inject_times(1, Fault::TooManyRequests { retry_after: 1 }, Exchange::is_read);
     assert!(it.becomes(true).await.has_taint("unseen"));
+    assert_eq!(busy.hits(), 1);
     assert!(it.requests(Exchange::is_node_write).iter().any(|seen| matches!(seen.code, Some(409 | 422))));
-    assert_eq!(it.proxy.connections(), 1, "the watch's own deadline is not what saved it");
+    assert!(!it.agent.log().contains("can't watch"), "the watch's own deadline is not what saved it");
+    assert_eq!(it.proxy.connections(), 1, "a busy server must be spared a new connection");
 }
 
 #[tokio::test]

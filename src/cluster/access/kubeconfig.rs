@@ -59,8 +59,10 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     /// A template may have quoted it.
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match &self.node.1 {
-            Tree::Text(text) if let Ok(value) = text.to_lowercase().parse() => visitor.visit_bool(value),
+        let Tree::Text(text) = &self.node.1 else { return self.deserialize_any(visitor) };
+        match text.to_lowercase().as_str() {
+            "true" | "yes" | "y" | "on" => visitor.visit_bool(true),
+            "false" | "no" | "n" | "off" => visitor.visit_bool(false),
             _ => self.deserialize_any(visitor),
         }
     }
@@ -157,6 +159,10 @@ users:
             "123456789012",
             "0x1F",
             "1e3",
+            "12e45678",
+            ".inf",
+            "'yes'",
+            "'Off'",
             "no",
             "Y",
             "True",

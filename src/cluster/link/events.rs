@@ -19,7 +19,7 @@ const PACE: Duration = Duration::from_secs(10);
 /// One write tends to follow another, as a taint does its condition.
 const LULL: Duration = Duration::from_millis(100);
 /// The longest that Events make way for other nodes' writes.
-const LONGEST_LULL: Duration = Duration::from_secs(60);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// An Event that the server keeps failing on must not hold up the rest.
 const TRIES: u32 = 5;
 
@@ -27,6 +27,8 @@ const TRIES: u32 = 5;
 pub struct Queue {
     waiting: VecDeque<Event>,
     sending: bool,
+    /// The agent is about to exit.
+    hurried: bool,
 }
 
 impl Queue {
@@ -36,6 +38,10 @@ impl Queue {
             self.waiting.pop_front();
         }
         self.waiting.push_back(event);
+    }
+
+    pub fn hurry(&mut self) {
+        self.hurried = true;
     }
 
     pub fn is_empty(&self) -> bool {
@@ -92,25 +98,29 @@ fn next(shared: &Shared) -> Option<Event> {
     event
 }
 
+/// Makes way for this node's writes, and then for other nodes'.
 async fn lull(shared: &Shared) {
     let mut writing = shared.writing.subscribe();
-    let length = || lull_after(*shared.last_write_took.borrow());
-    while timeout(length(), writing.changed()).await.is_ok() || *writing.borrow() {}
+    while timeout(LULL, writing.changed()).await.is_ok() || *writing.borrow() {}
+    let pause = pause_after(*shared.last_write_took.borrow());
+    let _ = timeout(pause, until(&shared.events, |queue| queue.hurried)).await;
 }
 
 /// A write that was slow has queued with other nodes' writes, which matter more than any Event.
-fn lull_after(write: Duration) -> Duration {
-    (write * 6).min(LONGEST_LULL).mul_f64(0.5 + fastrand::f64() / 2.0).max(LULL)
+fn pause_after(write: Duration) -> Duration {
+    (write * 6).min(LONGEST_PAUSE).mul_f64(0.5 + fastrand::f64() / 2.0).saturating_sub(LULL)
 }
 
-/// Waits until the Node is there and no write is in flight, and returns its UID.
+/// Waits until the Node is there and writes have had their turn, and returns its UID.
 async fn ready(shared: &Shared) -> String {
     loop {
         until(&shared.problem, Option::is_none).await;
         until(&shared.known, |known| known.uid.is_some()).await;
+        // Only once, or writes that keep coming would hold the Event back for ever.
         if *shared.writing.borrow() {
             lull(shared).await;
-        } else if let Some(uid) = shared.known.borrow().uid.clone() {
+        }
+        if let Some(uid) = shared.known.borrow().uid.clone() {
             return uid;
         }
     }
@@ -134,9 +144,9 @@ mod tests {
 
     #[test]
     fn the_slower_the_last_write_the_longer_events_wait() {
-        assert_eq!(lull_after(Duration::from_millis(10)), LULL);
-        assert!((6..=12).contains(&lull_after(Duration::from_secs(2)).as_secs()));
-        assert!((LONGEST_LULL / 2..=LONGEST_LULL).contains(&lull_after(Duration::from_secs(35))));
+        assert_eq!(pause_after(Duration::from_millis(10)), Duration::ZERO);
+        assert!((5..12).contains(&pause_after(Duration::from_secs(2)).as_secs()));
+        assert!((29..60).contains(&pause_after(Duration::from_secs(35)).as_secs()));
     }
 
     #[test]

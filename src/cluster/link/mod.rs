@@ -31,6 +31,7 @@ use crate::engine::{Channel, Input, Notice, Write};
 const DEADLINE: Duration = Duration::from_secs(8);
 const LOOK_FOR_CREDENTIALS: Duration = Duration::from_millis(250);
 const REREAD_CREDENTIALS: Duration = Duration::from_secs(60);
+const REREAD_CREDENTIALS_AT_REST: Duration = Duration::from_secs(300);
 const FLUSH_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct LinkOptions {
@@ -167,6 +168,7 @@ impl Link {
 
     /// Gives the queued Events a moment to leave, if they can.
     pub async fn flush(&self) {
+        self.shared.events.send_modify(events::Queue::hurry);
         if self.shared.problem.borrow().is_none() {
             let _ = tokio::time::timeout(FLUSH_DEADLINE, until(&self.shared.events, events::Queue::is_empty)).await;
         }
@@ -258,9 +260,13 @@ async fn keep_credentials(shared: Arc<Shared>, access: Access, text: Option<Arc<
     let mut writes = shared.last_write_took.subscribe();
     loop {
         sleep(REREAD_CREDENTIALS).await;
-        // An agent at rest has no use for newer files before its next heartbeat. The sender is in `shared`.
+        // At rest, it shares the wake-up of a heartbeat. A request that they come too late for has them read at once.
         if !api.session().expires_by_itself() {
-            let _ = writes.changed().await;
+            tokio::select! {
+                _ = writes.changed() => {}
+                () = until(&shared.problem, Option::is_some) => {}
+                () = sleep(REREAD_CREDENTIALS_AT_REST - REREAD_CREDENTIALS) => {}
+            }
         }
         match api.renew().await {
             Ok(_) => fault.end(format_args!("{} can be read again", api.source())),

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::fault::Fault;
 use super::{DEADLINE, Shared, Target, until};
+use crate::cluster::backoff::Backoff;
 use crate::cluster::{Error, ErrorKind, NODES, by_name};
 use crate::engine::{Guard, Input, Write, WriteOutcome};
 
@@ -60,22 +61,23 @@ async fn send(shared: &Shared, write: &Write) -> Result<(), Error> {
 async fn catch_up(shared: &Shared, mut outdated: watch::Receiver<String>) {
     while outdated.changed().await.is_ok() {
         let version = outdated.borrow_and_update().clone();
-        if timeout(PROMPTLY, until(&shared.known, |known| known.version != version)).await.is_ok() {
-            continue;
+        tokio::select! {
+            () = until(&shared.known, |known| known.version != version) => {}
+            () = Box::pin(list_unless_prompt(shared)) => {}
         }
-        // A watch that is broken lists by itself, when its backoff and any `Retry-After` allow.
-        if shared.problem.borrow().is_some() {
-            continue;
-        }
-        let Target { api, name } = shared.target().await;
+    }
+}
+
+async fn list_unless_prompt(shared: &Shared) {
+    let Target { api, name } = shared.target().await;
+    let mut backoff = Backoff::default();
+    sleep(PROMPTLY).await;
+    // A watch that is broken lists by itself, when its backoff and any `Retry-After` allow.
+    while shared.problem.borrow().is_none() {
         let count = shared.known.borrow().count;
-        match Box::pin(api.with_patience(DEADLINE).list(&by_name(NODES, &name))).await {
-            Ok(listing) => shared.offer_list(listing, count),
-            // The watch then lists, with backoff, until it succeeds.
-            Err(error) => {
-                tokio::time::sleep(error.retry_after.unwrap_or_default()).await;
-                api.session().transport.hang_up();
-            }
+        match api.with_patience(DEADLINE).list(&by_name(NODES, &name)).await {
+            Ok(listing) => return shared.offer_list(listing, count),
+            Err(error) => sleep(backoff.after(&error)).await,
         }
     }
 }

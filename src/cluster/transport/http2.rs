@@ -94,7 +94,8 @@ impl Http2 {
         let answer = match timeout(DOUBT_AFTER, &mut answer).await {
             Ok(answer) => answer,
             Err(_) => {
-                self.doubt.send_replace(patience.saturating_sub(DOUBT_AFTER + HEAD_START).max(DOUBT_AFTER));
+                self.doubt
+                    .send_replace(patience.saturating_sub(DOUBT_AFTER + HEAD_START).clamp(DOUBT_AFTER, PING_DEADLINE));
                 answer.await
             }
         };
@@ -117,8 +118,6 @@ fn chunks(body: RecvStream, fate: Fate) -> Body {
                 let _ = body.flow_control().release_capacity(chunk.len());
                 Ok(chunk)
             }
-            // A server that has answered may stop a request in this way.
-            Err(error) if error.is_reset() && error.reason() == Some(Reason::NO_ERROR) => return None,
             Err(error) => Err(fate.explain(&error)),
         };
         Some((chunk, (body, fate)))

@@ -78,7 +78,11 @@ impl Transport {
     /// A connection whose pings are answered is kept, since a new one costs a busy server a handshake, a list and a
     /// watch. A server that takes longer than its own queue allows is stuck, and behind a balancer the next may be well.
     pub fn timed_out(&self, patience: Duration) -> Error {
-        self.strain().waited(patience, Instant::now());
+        // Time that went on dialling in vain is a sign of an outage, and not of load.
+        let was_sent = !self.has_pings() || self.shared.try_lock().is_ok_and(|shared| shared.is_some());
+        if was_sent {
+            self.strain().waited(patience, Instant::now());
+        }
         if !self.has_pings() || patience >= BUSY_PATIENCE {
             self.hang_up();
         }
