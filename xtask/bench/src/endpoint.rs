@@ -45,10 +45,15 @@ impl Drop for Endpoint {
 async fn answer(mut stream: TcpStream, healthy: Arc<AtomicBool>) -> Result<()> {
     let (reader, mut writer) = stream.split();
     let mut lines = BufReader::new(reader).lines();
+    let mut is_last = false;
     while let Some(line) = lines.next_line().await? {
+        is_last |= line.eq_ignore_ascii_case("connection: close");
         if line.is_empty() {
             let status = if healthy.load(Ordering::SeqCst) { "200 OK" } else { "503 Service Unavailable" };
             writer.write_all(format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n").as_bytes()).await?;
+            if is_last {
+                break;
+            }
         }
     }
     Ok(())
