@@ -53,7 +53,7 @@ pub async fn check(request: Request) -> anyhow::Result<Answer> {
     let has_selectors = config.probes.iter().any(|probe| !probe.node_selector.selects_all());
     let uses_cluster = needs_cluster || has_selectors || needs.iter().any(|needs| needs.node_if_any);
 
-    let (sender, mut inputs) = mpsc::unbounded_channel();
+    let (sender, inputs) = mpsc::unbounded_channel();
     let (host, view) = (access.host.clone(), Arc::new(ClusterView::default()));
     let options = LinkOptions { access, node_name, agent_name: config.agent.name.clone(), view: view.clone(), needs };
     let link = uses_cluster.then(|| Link::start(options, sender.clone()));
@@ -70,46 +70,86 @@ pub async fn check(request: Request) -> anyhow::Result<Answer> {
     }
 
     let config = Arc::new(config);
-    let mut engine =
-        Engine::new(config.clone(), Process { boot_id: host.boot_id().into(), started: uptime(), seed: 0 });
+    let process = Process { boot_id: host.boot_id().into(), started: uptime(), seed: 0 };
     let cluster = (link.is_some() || needs_cluster).then(|| view.clone());
-    let mut runner = Runner::new(Surroundings { host, inotify: Inotify::default(), cluster }, sender);
-    let mut cluster_due =
-        link.as_ref().filter(|_| wait_for_cluster.is_none()).map(|_| uptime() + CLUSTER_PATIENCE).or(give_up);
-    let last_call = give_up.map(|deadline| deadline.max(uptime()) + LAST_LOOK);
-    let (mut first, mut told) = (None, BTreeSet::new());
-    loop {
-        while let Some(input) = first.take().or_else(|| inputs.try_recv().ok()) {
-            engine.take(clock::now(), without_records(input));
+    let runner = Runner::new(Surroundings { host, inotify: Inotify::default(), cluster }, sender);
+    let deadlines = Deadlines::new(give_up, link.is_some() && wait_for_cluster.is_none());
+    let looking = Looking { engine: Engine::new(config.clone(), process), config, runner, inputs, view, asked };
+    let probes = looking.until_answered(deadlines, on_waiting).await?;
+    let warning = problem
+        .filter(|_| has_selectors)
+        .map(|problem| format!("with no Node, every node_selector is taken to match: {problem}"));
+    Ok(Answer { probes, warning })
+}
+
+/// Each is an uptime.
+struct Deadlines {
+    /// The end of `--wait`, and of the last look after it.
+    give_up: Option<Duration>,
+    last_call: Option<Duration>,
+    /// From then on, probes go without what the API server hasn't sent.
+    cluster: Option<Duration>,
+}
+
+impl Deadlines {
+    fn new(give_up: Option<Duration>, is_brief_with_cluster: bool) -> Self {
+        Self {
+            give_up,
+            last_call: give_up.map(|deadline| deadline.max(uptime()) + LAST_LOOK),
+            cluster: if is_brief_with_cluster { Some(uptime() + CLUSTER_PATIENCE) } else { give_up },
         }
-        for action in engine.decide(clock::now()) {
+    }
+}
+
+struct Looking {
+    config: Arc<Config>,
+    engine: Engine,
+    runner: Runner,
+    inputs: mpsc::UnboundedReceiver<Input>,
+    view: Arc<ClusterView>,
+    asked: Vec<String>,
+}
+
+impl Looking {
+    async fn until_answered(mut self, mut due: Deadlines, on_waiting: fn(&str)) -> anyhow::Result<Vec<ProbeStatus>> {
+        let mut told = BTreeSet::new();
+        loop {
+            let probes = self.results();
+            let waits_until = due.give_up.filter(|deadline| uptime() < *deadline);
+            let has_looked = self.engine.has_all_results() || due.last_call.is_some_and(|at| uptime() >= at);
+            if all_pass(&probes) || (waits_until.is_none() && has_looked) {
+                return Ok(probes);
+            }
+            for probe in probes.iter().filter(|probe| waits_until.is_some() && !probe.passing && !probe.skipped) {
+                if probe.reason != reasons::PENDING.name && told.insert((probe.name.clone(), probe.reason.clone())) {
+                    on_waiting(&format!("{} doesn't pass yet: {}", probe.name, probe.message));
+                }
+            }
+            if due.cluster.take_if(|at| uptime() >= *at).is_some() {
+                deny_unanswered(&self.view);
+            }
+            let deadlines = [self.engine.next_deadline(), waits_until.or(due.last_call), due.cluster];
+            tokio::select! {
+                Some(input) = self.inputs.recv() => self.engine.take(clock::now(), without_records(input)),
+                () = clock::sleep_toward(deadlines.into_iter().flatten().min()) => {}
+                error = self.runner.failure() => bail!("a probe's task has died: {error}"),
+            }
+        }
+    }
+
+    /// Takes in all that has come, and starts the probes whose turn it is.
+    fn results(&mut self) -> Vec<ProbeStatus> {
+        while let Ok(input) = self.inputs.try_recv() {
+            self.engine.take(clock::now(), without_records(input));
+        }
+        for action in self.engine.decide(clock::now()) {
             if let Action::Run(runs) = action {
-                runner.run_exactly(runs, &config);
+                self.runner.run_exactly(runs, &self.config);
             }
         }
-        let mut probes = engine.status(clock::now()).probes;
-        probes.retain(|probe| asked.is_empty() || asked.contains(&probe.name));
-        let waits_until = give_up.filter(|deadline| uptime() < *deadline);
-        let has_looked = engine.has_all_results() || last_call.is_some_and(|deadline| uptime() >= deadline);
-        if all_pass(&probes) || (waits_until.is_none() && has_looked) {
-            let warning = problem
-                .filter(|_| has_selectors)
-                .map(|problem| format!("with no Node, every node_selector is taken to match: {problem}"));
-            return Ok(Answer { probes, warning });
-        }
-        for probe in probes.iter().filter(|probe| waits_until.is_some() && !probe.passing && !probe.skipped) {
-            if probe.reason != reasons::PENDING.name && told.insert((probe.name.clone(), probe.reason.clone())) {
-                on_waiting(&format!("{} doesn't pass yet: {}", probe.name, probe.message));
-            }
-        }
-        if cluster_due.take_if(|due| uptime() >= *due).is_some() {
-            deny_unanswered(&view);
-        }
-        tokio::select! {
-            input = inputs.recv() => first = input,
-            () = clock::sleep_toward([engine.next_deadline(), waits_until.or(last_call), cluster_due].into_iter().flatten().min()) => {}
-            error = runner.failure() => bail!("a probe's task has died: {error}"),
-        }
+        let mut probes = self.engine.status(clock::now()).probes;
+        probes.retain(|probe| self.asked.is_empty() || self.asked.contains(&probe.name));
+        probes
     }
 }
 
