@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 use super::counters::Counters;
 use super::error::Status;
 use super::session::{Session, Sessions};
-use super::transport::Body;
+use super::transport::{Body, Terms};
 use super::{Access, Error, ErrorKind, RequestCount};
 
 pub const NODES: &str = "/api/v1/nodes";
@@ -33,7 +33,7 @@ const PROMPT: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Api {
     shared: Arc<Shared>,
-    pub(super) patience: Duration,
+    terms: Terms,
 }
 
 struct Shared {
@@ -93,13 +93,18 @@ impl Api {
     pub(super) async fn open(access: &Access, text: Option<Arc<str>>, node_name: Option<&str>) -> Result<Self, Error> {
         let sessions = Sessions::open(access, text, node_name).await?;
         let shared = Shared { sessions, counters: Counters::default(), clock: Mutex::default() };
-        Ok(Self { shared: Arc::new(shared), patience: PATIENCE })
+        Ok(Self { shared: Arc::new(shared), terms: Terms::within(PATIENCE) })
     }
 
     /// The same connection, with another deadline for each answer. A server that is strained gets longer.
     #[must_use]
     pub fn with_patience(&self, patience: Duration) -> Self {
-        Self { shared: self.shared.clone(), patience }
+        Self { shared: self.shared.clone(), terms: Terms { patience, ..self.terms } }
+    }
+
+    /// The same connection, for requests whose slowness must not change how the others are treated.
+    pub(super) fn aside(&self) -> Self {
+        Self { shared: self.shared.clone(), terms: Terms { judges_server: false, ..self.terms } }
     }
 
     /// The name in the client certificate, else the lower-cased host name.
@@ -204,7 +209,7 @@ impl Api {
         request.headers_mut().extend(session.headers.clone());
 
         let mut tally = Tally { counters: &self.shared.counters, call, code: 0 };
-        let (response, sent) = session.transport.send(request, self.patience).await?;
+        let (response, sent) = session.transport.send(request, self.terms).await?;
         tally.code = response.status().as_u16();
         if !response.status().is_success() {
             return Err(self.failure(response).await);
@@ -252,8 +257,8 @@ impl Api {
             }
             Ok(whole)
         };
-        let patience = transport.patience(self.patience);
-        timeout(patience, whole).await.map_err(|_| transport.timed_out(patience))?
+        let patience = transport.patience(self.terms.patience);
+        timeout(patience, whole).await.map_err(|_| transport.timed_out(Terms { patience, ..self.terms }))?
     }
 }
 

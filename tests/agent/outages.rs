@@ -147,6 +147,18 @@ async fn a_server_that_has_been_slow_is_waited_for_and_not_asked_again() {
 }
 
 #[tokio::test]
+async fn an_event_that_hangs_costs_no_connection_and_buys_a_hung_write_no_time() {
+    let it = Behind::start().await;
+    let held = it.proxy.inject_times(2, Fault::Hold, |seen| seen.path().ends_with("/events"));
+    it.becomes(false).await;
+    held.wait_for_hits(2).await;
+    let _held = it.proxy.inject_times(1, Fault::Hold, Exchange::is_node_write);
+    it.becomes(true).await;
+    it.logged_once("no answer in 8s");
+    assert_eq!(it.proxy.connections(), 1);
+}
+
+#[tokio::test]
 async fn a_server_that_answers_only_pings_is_left_for_another_in_the_end() {
     let it = Behind::start().await;
     let _stuck = it.proxy.inject(Fault::Hold, |seen| seen.is_node_write() && seen.connection == 1);

@@ -62,6 +62,8 @@ impl Allowance {
 
 pub async fn run(shared: Arc<Shared>, agent: String) {
     let Target { api, name } = shared.target().await;
+    // Events often have an etcd of their own, which can be slow or down by itself.
+    let api = api.aside();
     let (mut allowance, mut fault) = (Allowance(Instant::now()), Fault::default());
     loop {
         if shared.events.borrow().waiting.is_empty() {

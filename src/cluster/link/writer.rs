@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::fault::Fault;
 use super::{DEADLINE, Shared, Target, until};
 use crate::cluster::backoff::Backoff;
+use crate::cluster::transport::Terms;
 use crate::cluster::{Error, ErrorKind, NODES, by_name};
 use crate::engine::{Guard, Input, Write, WriteOutcome};
 
@@ -51,7 +52,7 @@ async fn send(shared: &Shared, write: &Write) -> Result<(), Error> {
     // The dial counts too, so that no write leaves long after it was decided on.
     let deadline = api.session().transport.patience(DEADLINE);
     let written = timeout(deadline, api.with_patience(DEADLINE).write(&name, write, false)).await;
-    let node = written.map_err(|_| api.session().transport.timed_out(deadline))??;
+    let node = written.map_err(|_| api.session().transport.timed_out(Terms::within(deadline)))??;
     shared.tell_time(&api);
     shared.offer(node);
     Ok(())

@@ -37,6 +37,20 @@ pub struct Transport {
     strain: std::sync::Mutex<Strain>,
 }
 
+/// How a request is waited for.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub patience: Duration,
+    /// Whether a slow answer, or none, says that the whole server is strained or stuck.
+    pub judges_server: bool,
+}
+
+impl Terms {
+    pub const fn within(patience: Duration) -> Self {
+        Self { patience, judges_server: true }
+    }
+}
+
 enum Connection {
     Shared(Http2),
     /// Where something in front of the server speaks only HTTP/1, each request has a connection of its own.
@@ -77,28 +91,31 @@ impl Transport {
 
     /// A connection whose pings are answered is kept, since a new one costs a busy server a handshake, a list and a
     /// watch. A server that takes longer than its own queue allows is stuck, and behind a balancer the next may be well.
-    pub fn timed_out(&self, patience: Duration) -> Error {
+    pub fn timed_out(&self, Terms { patience, judges_server }: Terms) -> Error {
         // Time that went on dialling in vain is a sign of an outage, and not of load.
         let was_sent = !self.has_pings() || self.shared.try_lock().is_ok_and(|shared| shared.is_some());
-        if was_sent {
+        if was_sent && judges_server {
             self.strain().waited(patience, Instant::now());
         }
-        if !self.has_pings() || patience >= BUSY_PATIENCE {
+        if !self.has_pings() || (judges_server && patience >= BUSY_PATIENCE) {
             self.hang_up();
         }
         self.unreachable(format_args!("no answer in {}", nodegate_probes::text::duration(patience)))
     }
 
     /// Sends a request whose URI is a path. With the answer's head comes the instant at which it was sent.
-    pub async fn send(&self, request: Request<Bytes>, usual: Duration) -> Result<(Response<Body>, Instant), Error> {
+    pub async fn send(&self, request: Request<Bytes>, terms: Terms) -> Result<(Response<Body>, Instant), Error> {
         let mut is_second_try = false;
         loop {
             let connection = self.connection().await?;
-            let (sent, patience) = (Instant::now(), self.patience(usual));
+            let (sent, patience) = (Instant::now(), self.patience(terms.patience));
             let request = self.addressed(request.clone(), matches!(connection, Connection::Shared(_)))?;
-            match timeout(patience, connection.send(request, patience)).await.map_err(|_| self.timed_out(patience))? {
+            let answer = timeout(patience, connection.send(request, patience)).await;
+            match answer.map_err(|_| self.timed_out(Terms { patience, ..terms }))? {
                 Ok(response) => {
-                    self.strain().waited(sent.elapsed(), Instant::now());
+                    if terms.judges_server {
+                        self.strain().waited(sent.elapsed(), Instant::now());
+                    }
                     return Ok((response, sent));
                 }
                 Err(Failure::NeverTaken(_)) if !is_second_try => is_second_try = true,
