@@ -66,6 +66,13 @@ pub struct Bus {
     serial: u32,
 }
 
+pub(super) fn find_systemd(host: &Host) -> Result<(), Unreachable> {
+    match host.metadata(Path::new(BOOTED)) {
+        Err(error) if is_absent(&error) => Err(Unreachable::NoSystemd),
+        found => Ok(found.map(drop)?),
+    }
+}
+
 impl Bus {
     /// A connection on which systemd sends its signals.
     pub async fn subscribed(host: &Host) -> Result<Self, Unreachable> {
@@ -84,10 +91,7 @@ impl Bus {
 
     /// `/run` is in memory, so its paths are opened on the runtime's own thread.
     pub(super) async fn connect(host: &Host, route: Route) -> Result<Self, Unreachable> {
-        match host.metadata(Path::new(BOOTED)) {
-            Err(error) if is_absent(&error) => return Err(Unreachable::NoSystemd),
-            found => found?,
-        };
+        find_systemd(host)?;
         let path = match route {
             Route::SystemBus => "/run/dbus/system_bus_socket",
             Route::Private => "/run/systemd/private",

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::bus::{Bus, MANAGER, Route, Signal};
+use super::bus::{Bus, MANAGER, Route, Signal, Unreachable, find_systemd};
 use super::wire::Object;
 use crate::Host;
 
@@ -22,7 +22,7 @@ const SIGNALS: [Signal<'_>; 3] = [
 const PATIENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
-/// While systemd has never answered, the host most likely has none.
+/// A host doesn't change its init, though its root may be mounted late.
 const LONGEST_PAUSE_WITHOUT_SYSTEMD: Duration = Duration::from_secs(600);
 
 /// Whether systemd says that the host is shutting down. It takes two seconds at most, and no answer is a no.
@@ -33,13 +33,12 @@ pub async fn is_shutting_down(host: &Host) -> bool {
 /// Calls `on_change` with `true` when a shutdown starts, and with `false` if it is called off. It never returns.
 pub async fn watch_shutdown(host: Host, mut on_change: impl FnMut(bool)) {
     let mut shutting_down = false;
-    let (mut pause, mut longest_pause) = (FIRST_PAUSE, LONGEST_PAUSE_WITHOUT_SYSTEMD);
+    let mut pause = FIRST_PAUSE;
     loop {
         let started = Instant::now();
         let mut listening = timeout(PATIENCE * 5, listen(&host)).await.ok().flatten();
         // With no answer, the signal that was just taken would be lost, so it starts afresh.
         while let Some(now) = ask(&host).await {
-            longest_pause = LONGEST_PAUSE;
             if std::mem::replace(&mut shutting_down, now) != now {
                 on_change(now);
             }
@@ -50,8 +49,15 @@ pub async fn watch_shutdown(host: Host, mut on_change: impl FnMut(bool)) {
             }
         }
         drop(listening);
-        pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(longest_pause) };
+        pause = if started.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { (pause * 2).min(longest_pause(&host)) };
         sleep(pause).await;
+    }
+}
+
+fn longest_pause(host: &Host) -> Duration {
+    match find_systemd(host) {
+        Err(Unreachable::NoSystemd) => LONGEST_PAUSE_WITHOUT_SYSTEMD,
+        _ => LONGEST_PAUSE,
     }
 }
 
@@ -82,4 +88,18 @@ async fn is_stopping(host: &Host, route: Route) -> Option<bool> {
 /// While an inhibitor delays the shutdown, as the kubelet's does to stop its pods, only logind knows of it.
 async fn is_preparing(host: &Host) -> Option<bool> {
     Some(Bus::connect(host, Route::SystemBus).await.ok()?.property(LOGIND, "PreparingForShutdown").await? == "1")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_systemd_that_does_not_answer_is_asked_every_minute_and_one_that_is_absent_less_often() {
+        let root = tempfile::tempdir().unwrap();
+        let host = Host::open(root.path()).unwrap();
+        assert_eq!(longest_pause(&host).as_secs(), 600);
+        std::fs::create_dir_all(root.path().join("run/systemd/system")).unwrap();
+        assert_eq!(longest_pause(&host).as_secs(), 60);
+    }
 }
