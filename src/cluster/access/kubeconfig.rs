@@ -188,4 +188,12 @@ users:
         }
         assert!(taken > 100, "{taken}");
     }
+
+    #[test]
+    fn and_what_kubectl_writes_for_an_empty_section() {
+        for section in ["clusters", "contexts", "users", "preferences", "extensions"] {
+            assert!(agrees(&format!("kind: Config\n{section}: null\n")), "{section}");
+        }
+        assert!(agrees("users:\n- name: u\n  user: {}\n- name: v\n  user:\n    exec: null\n"));
+    }
 }
