@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use nodegate_rig::measure::{Usage, mib};
 use nodegate_rig::{Agent, Cluster, FakeHost, Request, Snapshot, TestNode};
@@ -12,6 +12,9 @@ use tokio::time::sleep;
 use crate::contender::{CONDITIONS, Contender, Program, peers};
 use crate::endpoint::Endpoint;
 use crate::table::{Table, time};
+
+/// The default, which the configuration leaves alone.
+const HEARTBEAT: Duration = Duration::from_secs(300);
 
 pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &mut Table) -> Result<()> {
     let (endpoint, mut running) = (Endpoint::start(true).await?, Vec::new());
@@ -56,7 +59,8 @@ pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &m
                 None => table.figure("idle CPU in a minute", &time(cpu)),
             }
             table.goal(&in_span, &counts, "no reads", reads == 0);
-            if let Some(rate) = writes_an_hour(&requests, began) {
+            if rest >= 2 * HEARTBEAT {
+                let rate = writes_an_hour(&requests, began).context("the agent's heartbeat has stopped")?;
                 table.goal("writes an hour at rest", &format!("{rate:.1}"), "≤ 15", rate <= 15.0);
             }
             table.goal("stripped binary", &format!("{size:.1} MiB"), "≤ 10 MiB", size <= 10.0);

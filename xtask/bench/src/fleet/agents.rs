@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
 use nodegate::cluster::{Access, Role};
@@ -20,6 +21,8 @@ pub const CONFIG: &str = "config.toml";
 /// What every agent reloads on SIGHUP.
 pub const LATER_CONFIG: &str = "later.toml";
 pub const KUBECONFIGS: &str = "kubeconfigs";
+/// Gets the seconds that it took to start all agents. No probe watches its folder.
+pub const STARTING: &str = "figures/starting";
 
 pub async fn run_agents(root: &Path) -> Result<()> {
     let load = |name| {
@@ -30,7 +33,7 @@ pub async fn run_agents(root: &Path) -> Result<()> {
     // The kernel allows a user too few instances for one each.
     let inotify = Inotify::default();
     let all = async {
-        let (mut agents, mut inputs) = (JoinSet::new(), Vec::new());
+        let (mut agents, mut inputs, began) = (JoinSet::new(), Vec::new(), Instant::now());
         for entry in fs::read_dir(root.join(KUBECONFIGS))? {
             let (kubeconfig, host) = (Some(entry?.path()), Host::open(root)?);
             let access = Access { kubeconfig, context: None, host, role: Role::Agent, impersonate_node: false };
@@ -42,6 +45,7 @@ pub async fn run_agents(root: &Path) -> Result<()> {
             // On a node of its own, an agent's first probes wouldn't wait for thousands of others to start.
             tokio::task::yield_now().await;
         }
+        fs::write(root.join(STARTING), began.elapsed().as_secs_f64().to_string())?;
         loop {
             tokio::select! {
                 _ = hangup.recv() => inputs.iter().try_for_each(|agent| agent.send(Input::Reloaded(Arc::clone(&later))))?,

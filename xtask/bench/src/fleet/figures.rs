@@ -87,10 +87,12 @@ pub fn table(runs: &[Run]) -> Table {
     let bring_up = |run: &Run| run.first_reports.start..run.opening.end;
     let each_ms = |run: &Run| run.bring_up_seconds() * 1000.0 / run.nodes as f64;
 
-    row("all start → all have reported", "", &|run| (format!("{:.1} s", seconds(&run.first_reports)), true));
+    row("first agent starts → last agent starts", "", &|run| (format!("{:.1} s", run.starting.as_secs_f64()), true));
+    row("first agent starts → all have reported", "", &|run| (format!("{:.1} s", seconds(&run.first_reports)), true));
     row("last probe passes → all gates open", "", &|run| (format!("{:.1} s", seconds(&run.opening)), true));
     row("both, for each node", if runs.len() > 1 { "grows by ≤ 10%" } else { "" }, &|run| {
-        (format!("{:.1} ms", each_ms(run)), each_ms(run) <= 1.1 * each_ms(&runs[0]))
+        let mut smaller = runs.iter().filter(|other| other.nodes < run.nodes);
+        (format!("{:.1} ms", each_ms(run)), smaller.all(|other| each_ms(run) <= 1.1 * each_ms(other)))
     });
     row("CPU in both: API server; all agents", "", &|run| {
         (format!("{:.0} s; {:.0} s", run.server_cpu.as_secs_f64(), run.agents_cpu.as_secs_f64()), true)
@@ -98,6 +100,14 @@ pub fn table(runs: &[Run]) -> Table {
     // The first report, then one status and one taint.
     row("writes that landed on a Node in both: mean; most", "≤ 3", &|run| {
         let (all, most) = (run.bring_up_writes.iter().sum::<usize>(), run.bring_up_writes.iter().max().unwrap_or(&0));
+        (format!("{:.2}; {most}", all as f64 / run.nodes as f64), *most <= 3)
+    });
+    row("writes that a node sent in both: mean; most", "≤ 3", &|run| {
+        let (mut sent, span) = (HashMap::<&str, usize>::new(), bring_up(run));
+        run.during(&span).filter(|request| is_node_write(request)).for_each(|write| {
+            *sent.entry(&write.user).or_default() += 1;
+        });
+        let (all, most) = (sent.values().sum::<usize>(), sent.values().max().unwrap_or(&0));
         (format!("{:.2}; {most}", all as f64 / run.nodes as f64), *most <= 3)
     });
     row("a node's requests in both: all; answered 429; 409; 5xx", "", &|run| {
@@ -113,11 +123,11 @@ pub fn table(runs: &[Run]) -> Table {
         let times = run.longest_silence() / run.heartbeat.as_secs_f64();
         (format!("{times:.2}×"), times <= 1.0)
     });
-    row("the busiest tenth of the steady period, against the mean", "≤ 1.5×", &|run| {
+    row("the busiest tenth of the steady (sixth) period, against the mean", "≤ 1.5×", &|run| {
         (format!("{:.1}×", run.peak(&run.steady)), run.peak(&run.steady) <= 1.5)
     });
-    row("the same for the first heartbeats after all wrote at once", "", &|run| {
-        (format!("{:.1}×", run.peak(&run.first_wave())), true)
+    row("the same for the first heartbeats after all wrote at once", "≤ 1.5×", &|run| {
+        (format!("{:.1}×", run.peak(&run.first_wave())), run.peak(&run.first_wave()) <= 1.5)
     });
     row("steady reads", "none", &|run| {
         let reads = run.during(&run.steady).filter(|request| is_read(request)).count();

@@ -52,7 +52,9 @@ type Span = Range<Timestamp>;
 struct Run {
     nodes: usize,
     heartbeat: Duration,
-    /// From the start of all agents until each has reported, and from the signal until every gate is open.
+    /// The agents share a thread, so the last starts this long after the first.
+    starting: Duration,
+    /// From the start of the first until each has reported, and from the signal until every gate is open.
     first_reports: Span,
     opening: Span,
     /// CPU time in those two.
@@ -128,6 +130,7 @@ async fn run(nodes: usize, heartbeat: Duration) -> Result<Run> {
         agents_peak_kib: Usage::of(agents.id())?.peak_kib,
         nodes,
         heartbeat,
+        starting: Duration::from_secs_f64(fs::read_to_string(host.path(agents::STARTING))?.parse()?),
         first_reports,
         opening,
         server_cpu,
@@ -166,6 +169,7 @@ async fn prepare(plane: &ControlPlane, host: &FakeHost, nodes: usize, beat: Dura
     );
     host.write(agents::LATER_CONFIG, format!("agent.heartbeat = '{beat:?}'\n{config}"));
     host.write(agents::CONFIG, config);
+    host.write(agents::STARTING, "");
     host.write("/run/cloud", "");
     host.write("/run/network", "");
 
