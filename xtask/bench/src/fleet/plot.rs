@@ -21,8 +21,8 @@ struct Panel<'a> {
 
 pub fn svg(runs: &[Run]) -> String {
     let mut svg = String::from(
-        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 960 330' font-family='sans-serif' font-size='12'>\n\
-         <rect width='960' height='330' fill='white'/>\n",
+        "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 1000 330' font-family='sans-serif' font-size='12'>\n\
+         <rect width='1000' height='330' fill='white'/>\n",
     );
     if let Some(largest) = runs.iter().max_by_key(|run| run.nodes) {
         by_size(&mut svg, runs, largest);
