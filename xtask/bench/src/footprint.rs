@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use nodegate::config::AgentConfig;
 use nodegate_rig::measure::{Usage, mib};
 use nodegate_rig::{Agent, Cluster, FakeHost, Request, Snapshot, TestNode};
 use tokio::time::sleep;
@@ -12,9 +13,6 @@ use tokio::time::sleep;
 use crate::contender::{CONDITIONS, Contender, Program, peers};
 use crate::endpoint::Endpoint;
 use crate::table::{Table, time};
-
-/// The default, which the configuration leaves alone.
-const HEARTBEAT: Duration = Duration::from_secs(300);
 
 pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &mut Table) -> Result<()> {
     let (endpoint, mut running) = (Endpoint::start(true).await?, Vec::new());
@@ -59,7 +57,7 @@ pub async fn at_rest(cluster: &Cluster, binary: &Path, rest: Duration, table: &m
                 None => table.figure("idle CPU in a minute", &time(cpu)),
             }
             table.goal(&in_span, &counts, "no reads", reads == 0);
-            if rest >= 2 * HEARTBEAT {
+            if rest >= 2 * AgentConfig::default().heartbeat {
                 let rate = writes_an_hour(&requests, began).context("the agent's heartbeat has stopped")?;
                 table.goal("writes an hour at rest", &format!("{rate:.1}"), "≤ 15", rate <= 15.0);
             }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::join_all;
+use nodegate_probes::Timing;
 use nodegate_rig::measure::{median, percentile};
 use nodegate_rig::{Agent, Api, Cluster, FakeHost, Identity, NodeWatcher, Patch, Snapshot, TestNode};
 use serde_json::json;
@@ -15,7 +16,7 @@ use crate::endpoint::Endpoint;
 use crate::table::{Table, time};
 
 /// The default, which the configuration leaves alone.
-const RETRY: Duration = Duration::from_millis(200);
+const RETRY: Duration = Timing::USUAL.retry;
 /// Lets the Events of one step go before the next.
 const PAUSE: Duration = Duration::from_millis(160);
 const POLLED: &str = "polled";

@@ -44,6 +44,15 @@ impl Run {
         self.during(span).filter(|request| kind(request)).count() as f64 / self.nodes as f64
     }
 
+    /// How many Node writes each agent sent, whatever became of them.
+    fn writes_sent(&self, span: &Span) -> Vec<usize> {
+        let mut sent = HashMap::<&str, usize>::new();
+        for write in self.during(span).filter(|request| is_node_write(request)) {
+            *sent.entry(&write.user).or_default() += 1;
+        }
+        sent.into_values().collect()
+    }
+
     fn steady_rate(&self) -> f64 {
         self.during(&self.steady).filter(|request| is_node_write(request)).count() as f64 / seconds(&self.steady)
     }
@@ -98,17 +107,13 @@ pub fn table(runs: &[Run]) -> Table {
         (format!("{:.0} s; {:.0} s", run.server_cpu.as_secs_f64(), run.agents_cpu.as_secs_f64()), true)
     });
     // The first report, then one status and one taint.
-    row("writes that landed on a Node in both: mean; most", "≤ 3", &|run| {
-        let (all, most) = (run.bring_up_writes.iter().sum::<usize>(), run.bring_up_writes.iter().max().unwrap_or(&0));
+    let three_at_most = |run: &Run, writes: &[usize]| {
+        let (all, most) = (writes.iter().sum::<usize>(), writes.iter().max().unwrap_or(&0));
         (format!("{:.2}; {most}", all as f64 / run.nodes as f64), *most <= 3)
-    });
+    };
+    row("writes that landed on a Node in both: mean; most", "≤ 3", &|run| three_at_most(run, &run.bring_up_writes));
     row("writes that a node sent in both: mean; most", "≤ 3", &|run| {
-        let (mut sent, span) = (HashMap::<&str, usize>::new(), bring_up(run));
-        run.during(&span).filter(|request| is_node_write(request)).for_each(|write| {
-            *sent.entry(&write.user).or_default() += 1;
-        });
-        let (all, most) = (sent.values().sum::<usize>(), sent.values().max().unwrap_or(&0));
-        (format!("{:.2}; {most}", all as f64 / run.nodes as f64), *most <= 3)
+        three_at_most(run, &run.writes_sent(&bring_up(run)))
     });
     row("a node's requests in both: all; answered 429; 409; 5xx", "", &|run| {
         let each = |kind: fn(u16) -> bool| run.each_node(&bring_up(run), |request| kind(request.code));
