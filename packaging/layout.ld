@@ -8,6 +8,11 @@ SECTIONS {
     /* Identical destructors are merged, so their names say nothing of who runs them. */
     *(.text.*drop_in_place*)
 
+    /* What an agent needs to read NodeGates. */
+    *(.text.*config*objects*reader* .text.*config*objects*limits* .text.*config*objects*clash*)
+    *(.text.*config*objects*settings* .text.*config*objects*transcript* .text.*config*objects*spelling*)
+    *(.text.*nodegate_core7objects* .text.*nodegate_core..objects*)
+
     /* Generic code and trait methods with many copies, of which an agent runs few. */
     *(.text.*4core5slice4sort*)
     *(.text.*FnOnce9call_once* .text.*check4kind4Kind5check* .text.*serde_core2de5impls*)
@@ -22,7 +27,7 @@ SECTIONS {
     *(.text.*nvidia* .text.*nvml* .text.*kinds*amd* .text.*kinds*rdma* .text.*node*devices*)
 
     /* Rare credentials and files. */
-    *(.text.*config*rule* .text.*config*objects* .text.*nodegate_core7objects* .text.*nodegate_core..objects*)
+    *(.text.*config*rule* .text.*config*objects*)
     *(.text.*jsonpath* .text.*4pest* .text.*regex_automata* .text.*regex_syntax* .text.*aho_corasick*)
     *(.text.*p521* .text.*elliptic_curve* .text.*crypto_bigint* .text.*primeorder* .text.*4sha2*)
 
@@ -37,7 +42,8 @@ SECTIONS {
     *(.text.*schemars* .text.*clap_complete* .text.*clap_mangen* .text.*comfy_table* .text.*serde_saphyr*3ser*)
 
     /* The controller. */
-    *(.text.*nodegate*internal*controller* .text.*nodegate_core*fleet* .text.*nodegate_core*ledger*)
+    *(.text.*internal10controller* .text.*internal..controller* .text.*commands*controller*)
+    *(.text.*nodegate_core5fleet* .text.*nodegate_core..fleet* .text.*nodegate_core*ledger*)
     *(.text.*nodegate_core7rollout* .text.*nodegate_core..rollout*)
     *(.text.*node_watch* .text.*kube_runtime*)
   }

@@ -111,11 +111,12 @@ pub struct Shipped {
     pub condition: Option<String>,
 }
 
-pub fn shipped() -> Vec<Shipped> {
-    let mut all = Vec::new();
-    for mut keys in presets::PRESETS.iter().map(preset::keys_of) {
+/// The presets' checks of one kind. Every agent does this for every change of an object, so it parses no other preset.
+pub fn shipped(kind: &str) -> Vec<Shipped> {
+    let (mut all, mention) = (Vec::new(), format!("kind = \"{kind}\""));
+    for mut keys in presets::PRESETS.iter().filter(|preset| preset.toml.contains(&mention)).map(preset::keys_of) {
         for part in preset::parts(&mut keys) {
-            let Some(kind) = preset::kind_in(part).and_then(kinds::find) else { continue };
+            let Some(kind) = preset::kind_in(part).filter(|it| *it == kind).and_then(kinds::find) else { continue };
             let condition = part.get("condition").and_then(|value| value.get_ref().as_str()).map(Into::into);
             let own = part.iter().filter(|(key, _)| use_of_key(kind.name, key.get_ref()).is_some());
             let own = own.map(|(key, value)| (key.clone(), value.clone())).collect();

@@ -8,7 +8,6 @@ mod lists;
 #[cfg(test)]
 mod tests;
 
-use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::time::Duration;
@@ -29,7 +28,8 @@ const MAX_SPEED_UP: u32 = 10;
 /// Sees each check while an object is read, and then changes the result to what may run.
 pub struct Guard<'l> {
     lists: &'l Lists,
-    shipped: OnceCell<Vec<checks::Shipped>>,
+    /// By kind.
+    shipped: HashMap<&'static str, Vec<checks::Shipped>>,
     /// By the probe's name.
     checks: HashMap<String, Result<Check, Vec<Refused>>>,
 }
@@ -53,7 +53,7 @@ struct Refused {
 
 impl<'l> Guard<'l> {
     pub fn new(lists: &'l Lists) -> Self {
-        Self { lists, shipped: OnceCell::new(), checks: HashMap::new() }
+        Self { lists, shipped: HashMap::new(), checks: HashMap::new() }
     }
 
     /// `keys` are the kind's own, with those of a preset filled in.
@@ -63,8 +63,9 @@ impl<'l> Guard<'l> {
         self.checks.insert(probe.into(), allowed);
     }
 
-    fn as_shipped(&self, check: &Check) -> Option<&checks::Shipped> {
-        self.shipped.get_or_init(checks::shipped).iter().find(|shipped| shipped.check == *check)
+    fn as_shipped(&mut self, check: &Check) -> Option<&checks::Shipped> {
+        let kind = check.kind().name;
+        self.shipped.entry(kind).or_insert_with(|| checks::shipped(kind)).iter().find(|shipped| shipped.check == *check)
     }
 
     /// A refused probe gets a check that only says so, and a refused gate is left out.
