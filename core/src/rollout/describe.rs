@@ -75,7 +75,7 @@ pub struct Subject<'a> {
 }
 
 impl Subject<'_> {
-    /// With no census, the counts stay as they are.
+    /// With no census, the counts stay as they are, but for one that was about another revision.
     pub fn status(&self, census: Option<Census>, now: &Moment) -> ObjectStatus {
         let (object, published) = (self.object, self.published);
         let current = published.filter(|_| self.not_published.is_none() && self.verdict.is_ok());
@@ -117,8 +117,11 @@ impl Subject<'_> {
         let ready =
             condition("Ready", is_done, &reason, if self.verdict.is_ok() { &progress } else { &accepted.message });
 
-        let Census { counts: nodes, samples } =
-            census.unwrap_or_else(|| Census { counts: object.status.nodes, samples: object.status.samples.clone() });
+        let Census { counts: nodes, samples } = census.unwrap_or_else(|| {
+            let old = &object.status;
+            let updated = if old.revision == object.revision.id { old.nodes.updated } else { 0 };
+            Census { counts: NodeCounts { updated, ..old.nodes }, samples: old.samples.clone() }
+        });
         let failed = halt.map_or(&[][..], |halt| &halt.samples);
         let others = samples
             .into_iter()
