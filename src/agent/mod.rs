@@ -214,7 +214,7 @@ impl Daemon {
 
     fn set_objects(&mut self, catalog: Option<Arc<Catalog>>) {
         if let Some(catalog) = catalog {
-            self.engine.set_objects(clock::now(), catalog);
+            self.engine.set_objects(catalog);
         }
     }
 

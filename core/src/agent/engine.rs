@@ -92,7 +92,7 @@ impl Engine {
     }
 
     /// Notes the NodeGates. They must be read again after a reload, since the files may clash with them or limit them.
-    pub fn set_objects(&mut self, _now: Now, catalog: Arc<Catalog>) {
+    pub fn set_objects(&mut self, catalog: Arc<Catalog>) {
         self.objects.set_catalog(catalog);
         self.has_new_input = true;
     }

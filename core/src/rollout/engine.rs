@@ -35,7 +35,7 @@ pub struct RolloutEngine {
     crd: Option<Result<String, String>>,
     store: Store<Option<Publication>>,
     /// The last publication that could be read. It outlasts its ConfigMap.
-    published: Option<(Publication, Arc<Catalog>)>,
+    published: Option<(Arc<Publication>, Arc<Catalog>)>,
     /// `None` if an object or the publication has changed since it was worked out.
     acceptance: Option<Acceptance>,
     deletions: Deletions,
@@ -167,7 +167,7 @@ impl RolloutEngine {
 
     /// Returns the new catalog if the fleet's engine can't take it.
     fn follow_publication(&mut self, fleet: &mut FleetEngine) -> Option<Arc<Catalog>> {
-        let last = self.published.as_ref().map(|(publication, _)| publication);
+        let last = self.published.as_ref().map(|(publication, _)| &**publication);
         let found = self
             .store
             .take_changed()
@@ -175,7 +175,7 @@ impl RolloutEngine {
             .flatten()
             .filter(|found| last != Some(found))?;
         let catalog = Arc::new(Catalog::read(found, &self.files, &*self.reader));
-        (self.published, self.acceptance) = (Some((found.clone(), catalog.clone())), None);
+        (self.published, self.acceptance) = (Some((Arc::new(found.clone()), catalog.clone())), None);
         (!fleet.update_objects(catalog.clone())).then_some(catalog)
     }
 
@@ -204,7 +204,7 @@ impl RolloutEngine {
         let acceptance = self.acceptance.take().unwrap_or_else(|| {
             self.censuses = Censuses::default();
             let objects = self.objects.values().filter(|_| crd.is_some());
-            Acceptor::new(&self.files, &*self.reader, published.clone()).accept(
+            Acceptor::new(&self.files, &*self.reader, Publication::clone(&published)).accept(
                 objects,
                 crd.as_deref().unwrap_or_default(),
                 now,

@@ -21,7 +21,7 @@ pub async fn with_objects(files: &Config, access: &Access, node_name: Option<&st
     let process = Process { boot_id: access.host.boot_id().into(), started: uptime(), seed: 0 };
     let mut engine = Engine::new(Arc::new(files.spec()), process);
     engine.take(clock::now(), Input::Node(Arc::new(node)));
-    engine.set_objects(clock::now(), read_catalog(&text, files)?);
+    engine.set_objects(read_catalog(&text, files)?);
     engine.decide(clock::now());
     let mut config = files.with_spec(engine.spec());
     config.probes.retain(|probe| !probe.name.ends_with(SHADOW_SUFFIX));

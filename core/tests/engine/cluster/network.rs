@@ -160,7 +160,7 @@ impl Cluster {
         for host in self.hosts.values_mut() {
             if !self.is_down && !host.is_cut_off {
                 host.watch(&self.api, clock);
-                host.watch_publication(&self.objects, clock);
+                host.watch_publication(&self.objects);
             }
             if let Some((write, agent)) = host.decide(clock).zip(host.agent.as_ref()) {
                 let name = host.name.clone();

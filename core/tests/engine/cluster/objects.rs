@@ -100,12 +100,12 @@ impl Rollouts {
 }
 
 impl Host {
-    pub(super) fn watch_publication(&mut self, objects: &Objects, clock: Duration) {
-        let (now, found) = (self.now(clock), objects.publication.as_ref().filter(|_| !self.is_refused_objects));
+    pub(super) fn watch_publication(&mut self, objects: &Objects) {
+        let found = objects.publication.as_ref().filter(|_| !self.is_refused_objects);
         let Some((agent, found)) = self.agent.as_mut().filter(|it| it.files.takes_objects).zip(found) else { return };
         if agent.seen_publication.replace(found.resource_version.clone()).as_ref() != Some(&found.resource_version) {
             let catalog = Catalog::read(&Publication::parse(&found.text).unwrap(), &agent.files, &Reader);
-            agent.engine.set_objects(now, Arc::new(catalog));
+            agent.engine.set_objects(Arc::new(catalog));
         }
     }
 }
