@@ -54,8 +54,8 @@ pub async fn measure(cluster: &Cluster, binary: &Path, count: u32, table: &mut T
     let mut ratio = |measure: &str, took, goal| table.ratio(measure, took, floor, goal);
     for (index, (kind, _)) in WOKEN.iter().enumerate() {
         let taint = |sample: &Sample| sample.woken[index].taint;
-        ratio(&format!("`{kind}`: signal → condition, median"), of(&|sample| sample.woken[index].condition, 0.5), 1.5);
-        ratio(&format!("`{kind}`: signal → taint gone, median"), of(&taint, 0.5), 3.0);
+        ratio(&format!("`{kind}`: signal → condition, median"), of(&|sample| sample.woken[index].condition, 0.5), 1.15);
+        ratio(&format!("`{kind}`: signal → taint gone, median"), of(&taint, 0.5), 2.15);
         ratio(&format!("`{kind}`: signal → taint gone, 99th percentile"), of(&taint, 0.99), 10.0);
     }
     ratio("process start → first condition, median", of(&|sample| sample.start, 0.5), 4.0);

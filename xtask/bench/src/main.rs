@@ -68,6 +68,8 @@ struct Args {
     fleet: fleet::Args,
     #[command(flatten)]
     budget: budget::Args,
+    #[command(flatten)]
+    objects: objects::Args,
     /// Measure this nodegate binary instead of the one just built. The fleet always runs the library
     #[arg(long, value_name = "FILE")]
     agent: Option<PathBuf>,

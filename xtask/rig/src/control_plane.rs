@@ -127,6 +127,10 @@ impl ControlPlane {
         self.api_server.as_ref().map(Process::id)
     }
 
+    pub fn etcd_pid(&self) -> u32 {
+        self.etcd.id()
+    }
+
     /// The last lines that a component, such as `kube-scheduler`, has logged.
     pub fn log_tail(&self, component: &str) -> String {
         let log = fs::read_to_string(self.folder().join(format!("{component}.log"))).unwrap_or_default();

@@ -11,6 +11,7 @@ use nodegate_rig::{Cluster, FakeHost, FaultProxy, Request};
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::cores::Split;
 use super::floor::Replay;
 use super::{Installation, OBJECT};
 use crate::agents::{self, USERS, announce, name};
@@ -51,6 +52,8 @@ pub struct Run {
     first_freed: Duration,
     all_freed: Duration,
     floor: Duration,
+    /// The API server's.
+    floor_cpu: Duration,
     replayed_writes: usize,
     /// Of the API server, all agents and the controller, until all are freed.
     cpu: [Duration; 3],
@@ -58,10 +61,10 @@ pub struct Run {
     requests: Vec<Request>,
 }
 
-pub async fn run(binary: &Path, nodes: usize) -> Result<Run> {
+pub async fn run(binary: &Path, nodes: usize, shares_cores: bool) -> Result<Run> {
     let (plane, host) = (crate::control_plane().await?, FakeHost::new());
-    // Heartbeats would be counted among the dry run's writes.
-    let mut installation = Installation::start(&plane, binary, "heartbeat = '1h'").await;
+    // Heartbeats would be counted among the dry run's writes, and only one agent could have the port.
+    let mut installation = Installation::start(&plane, binary, "heartbeat = '1h'\nlisten = false").await;
     host.write(agents::CONFIG, &installation.config);
     host.write(FILE, "");
     announce(nodes, "registering");
@@ -91,6 +94,7 @@ pub async fn run(binary: &Path, nodes: usize) -> Result<Run> {
     announce(nodes, "the dry run");
     let closed_node = plane.api().get(&format!("/api/v1/nodes/{}", name(0))).await?;
     let pids = [plane.api_server_pid().context("the API server runs")?, agents.id(), installation.controller.pid()];
+    let _split = (!shares_cores).then(|| Split::new(&plane, &pids[1..])).transpose()?;
     let cpu = || pids.iter().map(|pid| Ok(Usage::of(*pid)?.cpu)).collect::<Result<Vec<_>>>();
     let (cpu_before, mark, sent_from, began) = (cpu()?, plane.audit_mark(), Instant::now(), Timestamp::now());
     installation.node_gates.patch(OBJECT, json!({"spec": {"gates": {"storage": {"dryRun": true}}}})).await;
@@ -106,9 +110,11 @@ pub async fn run(binary: &Path, nodes: usize) -> Result<Run> {
     let mut witness = Witness::<Seen>::start(plane.api()).await?;
     let prepared = replay.prepare(&plane, nodes).await?;
     witness.wait_for(nodes, |seen| &seen.closed).await?;
-    let replay_began = Timestamp::now();
+    let (server_before, replay_began) = (Usage::of(pids[0])?.cpu, Timestamp::now());
     replay.send(&plane, prepared).await?;
     let replayed = last(witness.wait_for(nodes, |seen| &seen.freed).await?);
+
+    let floor_cpu = Usage::of(pids[0])?.cpu - server_before;
 
     let since_patch = |at: Timestamp| at.duration_since(began).unsigned_abs();
     Ok(Run {
@@ -116,6 +122,7 @@ pub async fn run(binary: &Path, nodes: usize) -> Result<Run> {
         first_freed: since_patch(freed.values().copied().min().unwrap_or_default()),
         all_freed: since_patch(last(freed)),
         floor: replayed.duration_since(replay_began).unsigned_abs(),
+        floor_cpu,
         replayed_writes: replay.len(),
         cpu: std::array::from_fn(|index| cpu_after[index] - cpu_before[index]),
         requests,
@@ -173,5 +180,6 @@ pub fn table(runs: &[Run]) -> Table {
     for (index, whose) in ["the API server", "all agents", "the controller"].into_iter().enumerate() {
         row(&format!("CPU of {whose}"), &|run| time(run.cpu[index]), no_goal);
     }
+    row("CPU of the API server in the floor", &|run| time(run.floor_cpu), no_goal);
     table
 }

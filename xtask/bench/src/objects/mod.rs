@@ -1,5 +1,6 @@
 //! NodeGates: what they cost an idle agent, and how fast a dry run frees a fleet.
 
+mod cores;
 mod dry_run;
 mod floor;
 mod rest;
@@ -14,12 +15,21 @@ use serde_json::{Value, json};
 const MAX_REST: Duration = Duration::from_secs(60);
 const OBJECT: &str = "bench";
 
+#[derive(clap::Args)]
+#[group(id = "objects")]
+pub struct Args {
+    /// In the dry run and its floor, let the agents share the API server's cores
+    #[arg(long)]
+    shared_cores: bool,
+}
+
 /// Each measurement has a control plane of its own, and prints its table as soon as it is done.
 pub async fn measure(args: &crate::Args, binary: &Path) -> Result<()> {
     println!("{}", rest::measure(binary, args.rest.min(MAX_REST)).await?);
     let mut runs = Vec::new();
     for nodes in &args.fleet.nodes {
-        runs.push(dry_run::run(binary, nodes.get()).await.with_context(|| format!("with {nodes} nodes"))?);
+        let run = dry_run::run(binary, nodes.get(), args.objects.shared_cores).await;
+        runs.push(run.with_context(|| format!("with {nodes} nodes"))?);
         println!("{}", dry_run::table(&runs));
     }
     Ok(())
