@@ -3,6 +3,7 @@
 mod access;
 mod annotation;
 mod faults;
+mod journal;
 mod judge;
 mod model;
 mod objects;
@@ -11,6 +12,7 @@ mod report;
 mod rounds;
 mod silencing;
 mod subject;
+mod timeline;
 mod truth;
 
 use std::path::PathBuf;

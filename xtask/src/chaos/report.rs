@@ -8,6 +8,7 @@ use nodegate_rig::measure::{Usage, median, mib, percentile};
 
 use super::model::state;
 use super::subject::Subject;
+use super::timeline::{log_tail, timeline};
 
 /// Left out of a history, to keep its lines short.
 const NOISE: [&str; 7] =
@@ -99,18 +100,11 @@ pub fn history(subject: &Subject) -> String {
         let boot = state["boot"].as_str().unwrap_or("none");
         lines.push((node.at, format!("  {writer} serial={} boot={boot:.8} {node:?}", state["serial"])));
     }
-    lines.sort_by_key(|(at, _)| *at);
-    let mut text = String::new();
-    for (at, line) in lines.iter().take(400) {
-        let line = NOISE.iter().fold(line.clone(), |line, noise| line.replace(noise, ""));
-        let _ = writeln!(text, "{:8.3}s {line}", at.saturating_duration_since(start).as_secs_f64());
-    }
+    let mut text = NOISE.iter().fold(timeline(start, lines), |text, noise| text.replace(noise, ""));
     for node in &round[round.len().saturating_sub(2)..] {
         let _ = writeln!(text, "\nv{}: {}\n{}", node.version(), state(node), node["status"]["conditions"]);
     }
-    let log = subject.agent.log();
-    let log: Vec<_> = log.lines().collect();
-    format!("{text}\nThe agent's log ends:\n{}", log[log.len().saturating_sub(30)..].join("\n"))
+    text + &log_tail("the agent", &subject.agent.log())
 }
 
 #[cfg(test)]

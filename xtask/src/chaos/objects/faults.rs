@@ -74,8 +74,8 @@ impl Objects {
             (Change::Deletion, _) if self.applied.is_some() => ("deletion", None),
             _ => ("right revision", Some(new(false))),
         };
-        self.count(name);
-        self.record(format!("  {revision:?}"));
+        self.journal.count(name);
+        self.journal.record(format!("  {revision:?}"));
         self.judge.object_becomes(revision);
         self.applied = revision;
         match revision {
@@ -98,7 +98,7 @@ impl Objects {
     }
 
     pub(super) async fn inject(&mut self, kind: Kind) -> Option<Repair> {
-        self.count(KINDS.iter().find(|entry| entry.0 == kind).expect("every kind is listed").2);
+        self.journal.count(KINDS.iter().find(|entry| entry.0 == kind).expect("every kind is listed").2);
         let (times, index) = ([1, 2, usize::MAX][self.rng.usize(..3)], self.rng.usize(STEADY_NODES..NODES));
         Some(match kind {
             Kind::KillController | Kind::StopController => {
@@ -137,7 +137,7 @@ impl Objects {
                 Repair::AllowAccess
             }
             Kind::KillAgent | Kind::Reboot => {
-                self.record(format!("  on {}", self.members[index].node.name()));
+                self.journal.record(format!("  on {}", self.members[index].node.name()));
                 let member = &mut self.members[index];
                 member.running = false;
                 member.agent.kill();
@@ -154,30 +154,30 @@ impl Objects {
     pub(super) async fn repair(&mut self, repair: Repair) {
         match repair {
             Repair::Release(fault) => {
-                self.record(format!("a request fault ends after {} hits", fault.hits()));
+                self.journal.record(format!("a request fault ends after {} hits", fault.hits()));
                 fault.release().await;
             }
             Repair::Restore => {
-                self.record("new connections work");
+                self.journal.record("new connections work");
                 self.proxy.restore();
             }
             Repair::StartController => {
-                self.record("the controller starts");
+                self.journal.record("the controller starts");
                 if std::mem::take(&mut self.is_controller_down) {
                     self.controller.start();
                 }
             }
             Repair::InstallCrd => {
-                self.record("the CRD and the object are applied again");
+                self.journal.record("the CRD and the object are applied again");
                 (self.node_gates, self.has_crd) = (NodeGates::install(&self.cluster, &self.binary).await, true);
                 self.apply().await;
             }
             Repair::AllowAccess => {
-                self.record("the permissions are back");
+                self.journal.record("the permissions are back");
                 self.namespace.allow_objects().await;
             }
             Repair::StartAgent(index) => {
-                self.record(format!("{}: its agent starts", self.members[index].node.name()));
+                self.journal.record(format!("{}: its agent starts", self.members[index].node.name()));
                 if !std::mem::replace(&mut self.members[index].running, true) {
                     self.members[index].agent.start();
                 }

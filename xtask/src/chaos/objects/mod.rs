@@ -6,19 +6,18 @@ mod model;
 mod report;
 mod rounds;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use nodegate_rig::{
-    Agent, Cluster, Controller, ControllerNamespace, FakeHost, FaultProxy, FleetWatcher, NodeGates, Snapshot, TestNode,
+    Agent, Cluster, Controller, ControllerNamespace, FakeHost, FaultProxy, FleetWatcher, NodeGates, TestNode,
 };
 use serde_json::json;
 
 use self::judge::Judge;
 use self::model::{AGENT_NAME, FILE, HEARTBEAT, LABEL, NODES, OTHERS_TAINT, Revision};
+use super::journal::Journal;
 
 pub struct Objects {
     rng: Rng,
@@ -36,13 +35,7 @@ pub struct Objects {
     revisions: usize,
     watcher: FleetWatcher,
     judge: Judge,
-    /// Faults and changes of the object, by their names in the report.
-    counts: BTreeMap<&'static str, usize>,
-    /// For each round, the time from the end of its faults until all was correct and stayed so.
-    recoveries: Vec<Duration>,
-    /// What was done and seen in this round, for the report of a failure.
-    log: Vec<(Instant, String)>,
-    round: Vec<Snapshot>,
+    journal: Journal,
 }
 
 struct Member {
@@ -76,7 +69,6 @@ impl Objects {
             let agent = agent.flag("--taints", if enforces { "enforce" } else { "off" }).started();
             members.push(Member { node, host, agent, passes: true, running: true });
         }
-        let (applied, revisions, counts, recoveries, log, round) = Default::default();
         Self {
             rng,
             cluster: cluster.clone(),
@@ -88,30 +80,18 @@ impl Objects {
             proxy,
             node_gates,
             has_crd: true,
-            applied,
-            revisions,
+            applied: None,
+            revisions: 0,
             watcher,
             judge,
-            counts,
-            recoveries,
-            log,
-            round,
+            journal: Journal::default(),
         }
-    }
-
-    fn record(&mut self, what: impl Into<String>) {
-        self.log.push((Instant::now(), what.into()));
-    }
-
-    fn count(&mut self, what: &'static str) {
-        *self.counts.entry(what).or_default() += 1;
-        self.record(what);
     }
 
     fn set_probe(&mut self, index: usize, passes: bool) {
         let name = self.members[index].node.name().to_owned();
         if std::mem::replace(&mut self.members[index].passes, passes) != passes {
-            self.record(format!("{name}: its probe {}", if passes { "passes" } else { "fails" }));
+            self.journal.record(format!("{name}: its probe {}", if passes { "passes" } else { "fails" }));
             self.judge.probe_becomes(&name, passes);
             let host = &self.members[index].host;
             if passes { host.write(FILE, "") } else { host.remove(FILE) }
@@ -122,7 +102,7 @@ impl Objects {
     fn judge_new_versions(&mut self) -> Result<()> {
         ensure!(self.watcher.gaps() == 0, "the watcher has missed versions, so the run proves nothing");
         for node in self.watcher.versions_after(self.judge.versions) {
-            self.round.push(node.clone());
+            self.journal.versions.push(node.clone());
             self.judge.check(&node)?;
         }
         Ok(())

@@ -29,7 +29,7 @@ impl Objects {
         self.run_round(plane, Change::Right, &[], false).await?;
         self.set_probe(NODES - 1, false);
         self.calm(plane).await?;
-        self.recoveries.clear();
+        self.journal.recoveries.clear();
         for (change, faults) in FIRST_ROUNDS {
             self.run_round(plane, change, faults, false).await?;
         }
@@ -93,18 +93,15 @@ impl Objects {
     async fn calm(&mut self, plane: &Plane) -> Result<()> {
         let _up = plane.read().await;
         let began = Instant::now();
-        self.record("calm");
+        self.journal.record("calm");
         let mut settled_at = began;
         for heartbeat in [HEARTBEAT + 1, HEARTBEAT] {
             let config = model::config(&self.namespace.objects_table(), heartbeat);
             self.members.iter().for_each(|member| member.agent.write_config(&config));
             settled_at = self.wait_until_settled(heartbeat).await?.unwrap_or(settled_at);
         }
-        self.recoveries.push(settled_at - began);
         self.judge.end_round();
-        self.log.clear();
-        // Keep each Node's newest version, so that a failure's history begins with it.
-        self.round = self.judge.newest().cloned().collect();
+        self.journal.end_round(settled_at - began, self.judge.newest());
         Ok(())
     }
 
@@ -136,7 +133,7 @@ impl Objects {
 
     /// Does what the team would after a halt that broken nodes have caused: it repairs them, and tries again.
     async fn retry(&mut self, object: &Value) {
-        self.count("right revision halted by broken nodes, and tried again");
+        self.journal.count("right revision halted by broken nodes, and tried again");
         (0..NODES).for_each(|index| self.set_probe(index, true));
         let annotations = json!({"nodegate/retry": object["metadata"]["resourceVersion"]});
         self.node_gates.patch(NAME, json!({"metadata": {"annotations": annotations}})).await;

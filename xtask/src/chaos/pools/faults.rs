@@ -71,15 +71,10 @@ pub fn is_ledger_write(exchange: &Exchange) -> bool {
 }
 
 impl Pools {
-    pub(super) fn count(&mut self, fault: &'static str) {
-        *self.faults.entry(fault).or_default() += 1;
-        self.record(fault);
-    }
-
     /// Every node's probe fails, or passes again.
     pub(super) fn shared_fault(&mut self, begins: bool) {
         if begins {
-            self.count("shared fault");
+            self.journal.count("shared fault");
         }
         (0..self.members.len()).for_each(|index| self.set_probe(index, !begins));
     }
@@ -98,7 +93,7 @@ impl Pools {
         self.expect_alive()?;
         let weighted: Vec<_> = KINDS.iter().flat_map(|entry| std::iter::repeat_n(entry, entry.1)).collect();
         let &(kind, _, name) = weighted[self.rng.usize(..weighted.len())];
-        self.count(name);
+        self.journal.count(name);
         let index = self.rng.usize(..self.members.len());
         Ok(match kind {
             Kind::KillAgent | Kind::Reboot | Kind::NewNode | Kind::Bypass => Some(self.strike_node(kind, index).await),
@@ -109,7 +104,7 @@ impl Pools {
             _ => {
                 // A fault of the follower shows only later, so most hit the leader.
                 let replica = self.leader().await.unwrap_or_default() ^ usize::from(self.rng.u8(..5) == 0);
-                self.record(format!("  of replica {replica}"));
+                self.journal.record(format!("  of replica {replica}"));
                 self.strike_replica(kind, replica).await
             }
         })
@@ -164,7 +159,7 @@ impl Pools {
     }
 
     async fn strike_node(&mut self, kind: Kind, index: usize) -> Repair {
-        self.record(format!("  on {}", self.members[index].name()));
+        self.journal.record(format!("  on {}", self.members[index].name()));
         let member = &mut self.members[index];
         if kind == Kind::Bypass {
             self.judge.is_bypassed(member.name());
@@ -216,35 +211,39 @@ impl Pools {
             }
         };
         member.node.set_annotation(key, text.as_deref()).await;
-        self.record(format!("  on {}, to {}", self.members[index].name(), text.as_deref().unwrap_or("nothing")));
+        self.journal.record(format!(
+            "  on {}, to {}",
+            self.members[index].name(),
+            text.as_deref().unwrap_or("nothing")
+        ));
     }
 
     pub(super) async fn repair(&mut self, repair: Repair) {
         match repair {
             Repair::Release(fault) => {
-                self.record(format!("a request fault ends after {} hits", fault.hits()));
+                self.journal.record(format!("a request fault ends after {} hits", fault.hits()));
                 fault.release().await;
             }
             Repair::Restore => {
-                self.record("new connections work");
+                self.journal.record("new connections work");
                 self.replicas.iter().for_each(|replica| replica.proxy.restore());
             }
             Repair::StartReplica(index) => {
-                self.record(format!("replica {index} starts"));
+                self.journal.record(format!("replica {index} starts"));
                 if !std::mem::replace(&mut self.replicas[index].running, true) {
                     self.replicas[index].process.start();
                 }
             }
             Repair::StartAgent(index) => {
-                self.record(format!("{}: its agent starts", self.members[index].name()));
+                self.journal.record(format!("{}: its agent starts", self.members[index].name()));
                 self.members[index].start();
             }
             Repair::ReportBoot(index) => {
-                self.record(format!("{}: its kubelet reports the boot", self.members[index].name()));
+                self.journal.record(format!("{}: its kubelet reports the boot", self.members[index].name()));
                 self.members[index].report_boot().await;
             }
             Repair::EndBypass(index) => {
-                self.record(format!("{}: its bypass ends", self.members[index].name()));
+                self.journal.record(format!("{}: its bypass ends", self.members[index].name()));
                 // A reboot may have come since it began, and the bypass has opened that boot too.
                 self.judge.is_bypassed(self.members[index].name());
                 self.members[index].node.set_annotation(BYPASS, None).await;

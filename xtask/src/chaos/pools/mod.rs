@@ -7,17 +7,16 @@ mod model;
 mod report;
 mod rounds;
 
-use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use nodegate_rig::{Cluster, Controller, ControllerNamespace, FaultProxy, FleetWatcher, Snapshot};
+use nodegate_rig::{Cluster, Controller, ControllerNamespace, FaultProxy, FleetWatcher};
 
 use self::judge::Judge;
 use self::member::Member;
 use self::model::{AGENT_NAME, POOL_LABEL, POOLS};
+use super::journal::Journal;
 
 pub struct Pools {
     rng: Rng,
@@ -26,12 +25,7 @@ pub struct Pools {
     namespace: ControllerNamespace,
     watcher: FleetWatcher,
     judge: Judge,
-    faults: BTreeMap<&'static str, usize>,
-    /// For each round, the time from the end of its faults until all was correct and stayed so.
-    recoveries: Vec<Duration>,
-    /// What was done and seen in this round, for the report of a failure.
-    log: Vec<(Instant, String)>,
-    round: Vec<Snapshot>,
+    journal: Journal,
 }
 
 struct Replica {
@@ -59,18 +53,13 @@ impl Pools {
             member.start();
             members.push(member);
         }
-        let (faults, recoveries, log, round) = Default::default();
-        Self { rng, members, replicas, namespace, watcher, judge, faults, recoveries, log, round }
-    }
-
-    fn record(&mut self, what: impl Into<String>) {
-        self.log.push((Instant::now(), what.into()));
+        Self { rng, members, replicas, namespace, watcher, judge, journal: Journal::default() }
     }
 
     fn set_probe(&mut self, index: usize, passes: bool) {
         let name = self.members[index].name().to_owned();
         if self.members[index].passes != passes {
-            self.record(format!("{name}: its probe {}", if passes { "passes" } else { "fails" }));
+            self.journal.record(format!("{name}: its probe {}", if passes { "passes" } else { "fails" }));
             self.judge.probe_becomes(&name, passes);
             self.members[index].set_file(passes);
         }
@@ -84,7 +73,7 @@ impl Pools {
     fn judge_new_versions(&mut self) -> Result<()> {
         ensure!(self.watcher.gaps() == 0, "the watcher has missed versions, so the run proves nothing");
         for node in self.watcher.versions_after(self.judge.versions) {
-            self.round.push(node.clone());
+            self.journal.versions.push(node.clone());
             self.judge.check(&node)?;
         }
         Ok(())

@@ -17,7 +17,7 @@ impl Pools {
     /// Runs rounds until `end`. Even the shortest run has a shared fault, a dead controller and two leaders.
     pub async fn run_rounds(&mut self, plane: &Plane, end: Instant) -> Result<()> {
         self.calm(plane).await?;
-        self.recoveries.clear();
+        self.journal.recoveries.clear();
         self.shared_fault(true);
         self.calm(plane).await?;
         self.open_without_controller(plane).await?;
@@ -40,7 +40,7 @@ impl Pools {
 
     async fn inject_faults(&mut self, plane: &Plane) -> Result<()> {
         if self.rng.bool() {
-            self.record("the agents' heartbeat is short");
+            self.journal.record("the agents' heartbeat is short");
             self.set_heartbeat(SHORT_HEARTBEAT);
         }
         let mut lasting: Vec<(usize, Repair)> = Vec::new();
@@ -64,7 +64,7 @@ impl Pools {
     /// Every enforcing agent must open its node while both replicas are frozen.
     async fn open_without_controller(&mut self, plane: &Plane) -> Result<()> {
         let _up = plane.read().await;
-        self.count("both replicas frozen while nodes open");
+        self.journal.count("both replicas frozen while nodes open");
         self.replicas.iter_mut().for_each(|replica| replica.process.signal(Signal::STOP));
         self.shared_fault(false);
         let are_open = async |pools: &Self| {
@@ -80,7 +80,7 @@ impl Pools {
     /// writes land, and the old leader wakes up with its old view.
     async fn depose_leader(&mut self, plane: &Plane) -> Result<()> {
         let _up = plane.read().await;
-        self.count("leader frozen until the other leads");
+        self.journal.count("leader frozen until the other leads");
         self.shared_fault(false);
         self.wait_until_settled(LONG_HEARTBEAT).await?;
         let old = self.leader().await.unwrap_or_default();
@@ -91,7 +91,7 @@ impl Pools {
         let count = self.members.len();
         (0..count).for_each(|index| self.set_probe(index, !is_in_first_half(index, count)));
         let _ = timeout(Duration::from_secs(5), held.wait_for_hits(1)).await;
-        self.record(format!("replica {old} freezes, with {} writes in flight", held.hits()));
+        self.journal.record(format!("replica {old} freezes, with {} writes in flight", held.hits()));
         self.replicas[old].process.signal(Signal::STOP);
 
         (0..count).filter(|index| !is_in_first_half(*index, count)).for_each(|index| self.set_probe(index, false));
@@ -100,7 +100,7 @@ impl Pools {
         }
         self.wait_until(async |pools| pools.replicas[1 - old].leads().await).await.context("no replica takes over")?;
         sleep(Duration::from_millis(self.rng.u64(..1000))).await;
-        self.record(format!("replica {old} thaws"));
+        self.journal.record(format!("replica {old} thaws"));
         self.replicas[old].process.signal(Signal::CONT);
         held.release().await;
         Ok(())
@@ -124,17 +124,14 @@ impl Pools {
     async fn calm(&mut self, plane: &Plane) -> Result<()> {
         let _up = plane.read().await;
         let began = Instant::now();
-        self.record("calm");
+        self.journal.record("calm");
         let mut settled_at = began;
         for heartbeat in [LONG_HEARTBEAT + 1, LONG_HEARTBEAT] {
             self.set_heartbeat(heartbeat);
             settled_at = self.wait_until_settled(heartbeat).await?.unwrap_or(settled_at);
         }
-        self.recoveries.push(settled_at - began);
         self.judge.end_round();
-        self.log.clear();
-        // Keep each Node's newest version, so that a failure's history begins with it.
-        self.round = self.judge.newest().cloned().collect();
+        self.journal.end_round(settled_at - began, self.judge.newest());
         Ok(())
     }
 
