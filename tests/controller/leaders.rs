@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use nodegate_rig::{Controller, Fault, FaultProxy, Request};
 
-use crate::support::{Fleet, Member, OTHER, most_closed, wait_for_metric};
+use crate::support::{Fleet, Member, OTHER, close_one_and_hold_one, most_closed, wait_for_metric};
 
 fn node_writes(controller: &Controller) -> Vec<Request> {
     let is_node_write = |request: &Request| request.is_write() && ["nodes", "events"].contains(&&*request.resource);
@@ -14,10 +14,7 @@ fn node_writes(controller: &Controller) -> Vec<Request> {
 /// One node that is closed, one that is held and one that works.
 async fn a_full_budget(fleet: &Fleet, config: &str) -> Vec<Member> {
     let members = fleet.add_working_nodes(config, &["a"; 3]).await;
-    members[0].set_up(false);
-    members[0].wait_until_closed().await;
-    members[1].set_up(false);
-    members[1].wait_until_held().await;
+    close_one_and_hold_one(&members).await;
     members
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use nodegate_rig::{Agent, Snapshot, released_agent};
 use serde_json::{Value, json};
 
-use crate::support::{Fleet, Member, NODEGATE, UP, most_closed};
+use crate::support::{Fleet, Member, NODEGATE, UP, close_one_and_hold_one, most_closed};
 
 const CONTINUOUS: &str = "mode = 'continuous'";
 const BUDGET: &str = "mode = 'continuous'\nmax_closed = 1";
@@ -26,7 +26,6 @@ async fn run_agent(fleet: &Fleet, member: &mut Member, binary: &Path, config: &s
     member.watcher.wait_for("the new process writes", |node| writer(node) != before).await;
 }
 
-/// Two working nodes that then fail in turn, so that a budget of one closes the first and holds the second.
 async fn two_failing_nodes(fleet: &Fleet, binary: &Path, config: &str) -> Vec<Member> {
     let mut members = Vec::new();
     for _ in 0..2 {
@@ -36,10 +35,7 @@ async fn two_failing_nodes(fleet: &Fleet, binary: &Path, config: &str) -> Vec<Me
         member.wait_until_open().await;
         members.push(member);
     }
-    members[0].set_up(false);
-    members[0].wait_until_closed().await;
-    members[1].set_up(false);
-    members[1].wait_until_held().await;
+    close_one_and_hold_one(&members).await;
     members
 }
 

@@ -165,6 +165,14 @@ impl Member {
     }
 }
 
+/// The first two of these working nodes fail in turn, under a budget of one.
+pub async fn close_one_and_hold_one(members: &[Member]) {
+    members[0].set_up(false);
+    members[0].wait_until_closed().await;
+    members[1].set_up(false);
+    members[1].wait_until_held().await;
+}
+
 /// The most nodes that had the taint at once, over every version of each since it first opened.
 pub async fn most_closed(members: &[Member]) -> usize {
     let mut changes = Vec::new();
