@@ -11,8 +11,8 @@ const MATCHED: Reason = Reason::fail("KernelLogMatched", "A line has matched. Th
 
 /// Passes until a line of the kernel's log matches. It then fails for the rest of the boot, across restarts of the
 /// agent and after the kernel has dropped the line, or until `nodegate reset NODE PROBE`. Lines that root writes to
-/// `/dev/kmsg` count too, which is the way to try a pattern out. It needs `CAP_SYSLOG` and that device. Woken by a
-/// matching line.
+/// `/dev/kmsg` count too, which is the way to try a pattern out. It needs `CAP_SYSLOG` and that device: the host's,
+/// or the agent's own if the host's root has none. Woken by a matching line.
 #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Kmsg {
