@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use nodegate_rig::measure::Usage;
-use nodegate_rig::{Cluster, FakeHost, FaultProxy, Request};
+use nodegate_rig::{Cluster, FakeHost, FaultProxy, Request, Signal};
 use serde_json::json;
 use tokio::time::sleep;
 
@@ -52,8 +52,7 @@ pub struct Run {
     first_freed: Duration,
     all_freed: Duration,
     floor: Duration,
-    /// The API server's.
-    floor_cpu: Duration,
+    floor_without_agents: Duration,
     replayed_writes: usize,
     /// Of the API server, all agents and the controller, until all are freed.
     cpu: [Duration; 3],
@@ -73,7 +72,7 @@ pub async fn run(binary: &Path, nodes: usize, shares_cores: bool) -> Result<Run>
     agents::write_kubeconfig(&proxy.cluster(), &host, &name(0));
     let mut witness = Witness::<Seen>::start(plane.api()).await?;
     announce(nodes, "all agents start");
-    let agents = agents::spawn(&host)?;
+    let mut agents = agents::spawn(&host)?;
     witness.wait_for(nodes, |seen| &seen.reported).await?;
 
     announce(nodes, "the object rolls out");
@@ -104,29 +103,38 @@ pub async fn run(binary: &Path, nodes: usize, shares_cores: bool) -> Result<Run>
     let requests = plane.requests_of_all_after(USERS, mark);
 
     announce(nodes, "the same writes, by a plain client");
-    drop((agents, witness));
-    installation.controller.kill();
+    drop(witness);
     let replay = Replay::new(closed_node, proxy.requests().into_iter().filter(|it| it.at > sent_from))?;
-    let mut witness = Witness::<Seen>::start(plane.api()).await?;
-    let prepared = replay.prepare(&plane, nodes).await?;
-    witness.wait_for(nodes, |seen| &seen.closed).await?;
-    let (server_before, replay_began) = (Usage::of(pids[0])?.cpu, Timestamp::now());
-    replay.send(&plane, prepared).await?;
-    let replayed = last(witness.wait_for(nodes, |seen| &seen.freed).await?);
-
-    let floor_cpu = Usage::of(pids[0])?.cpu - server_before;
+    // A frozen process keeps its connection and its watches, so the server is as it was in the dry run.
+    agents.signal(Signal::STOP);
+    installation.controller.signal(Signal::STOP);
+    let floor = time_replay(&plane, &replay, nodes).await?;
+    announce(nodes, "the same again, with no agents");
+    drop(agents);
+    installation.controller.kill();
+    let floor_without_agents = time_replay(&plane, &replay, nodes).await?;
 
     let since_patch = |at: Timestamp| at.duration_since(began).unsigned_abs();
     Ok(Run {
         nodes,
         first_freed: since_patch(freed.values().copied().min().unwrap_or_default()),
         all_freed: since_patch(last(freed)),
-        floor: replayed.duration_since(replay_began).unsigned_abs(),
-        floor_cpu,
+        floor,
+        floor_without_agents,
         replayed_writes: replay.len(),
         cpu: std::array::from_fn(|index| cpu_after[index] - cpu_before[index]),
         requests,
     })
+}
+
+/// Closes every Node again, and times the writes that free them.
+async fn time_replay(cluster: &Cluster, replay: &Replay, nodes: usize) -> Result<Duration> {
+    let mut witness = Witness::<Seen>::start(cluster.api()).await?;
+    let prepared = replay.prepare(cluster, nodes).await?;
+    witness.wait_for(nodes, |seen| &seen.closed).await?;
+    let began = Timestamp::now();
+    replay.send(cluster, prepared).await?;
+    Ok(last(witness.wait_for(nodes, |seen| &seen.freed).await?).duration_since(began).unsigned_abs())
 }
 
 /// Events trail their writes, and the more so the busier the server is.
@@ -172,6 +180,9 @@ pub fn table(runs: &[Run]) -> Table {
         &|run| format!("{:.2}×", run.ratio()),
         [&format!("≤ {GOAL}×"), verdict(is_met)],
     );
+    row("the same writes with no agent connected", &|run| time(run.floor_without_agents), no_goal);
+    let against_that = |run: &Run| format!("{:.2}×", run.all_freed.div_duration_f64(run.floor_without_agents));
+    row("all are free, against that", &against_that, no_goal);
     row("writes that a node sent, mean", &|run| run.mean(is_node_write), no_goal);
     row("the same, most", &|run| run.most(is_node_write), no_goal);
     row("writes to each Node in the floor", &|run| run.replayed_writes.to_string(), no_goal);
@@ -180,6 +191,5 @@ pub fn table(runs: &[Run]) -> Table {
     for (index, whose) in ["the API server", "all agents", "the controller"].into_iter().enumerate() {
         row(&format!("CPU of {whose}"), &|run| time(run.cpu[index]), no_goal);
     }
-    row("CPU of the API server in the floor", &|run| time(run.floor_cpu), no_goal);
     table
 }
