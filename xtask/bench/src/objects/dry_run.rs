@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use nodegate_rig::measure::Usage;
-use nodegate_rig::{Cluster, FakeHost, FaultProxy, Request, Signal};
+use nodegate_rig::{Cluster, ControlPlane, FakeHost, FaultProxy, Request, Signal};
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::cores::Split;
-use super::floor::Replay;
+use super::floor::{self, Replay};
 use super::{Installation, OBJECT};
 use crate::agents::{self, USERS, announce, name};
 use crate::table::{Table, time, verdict};
@@ -51,13 +51,18 @@ pub struct Run {
     /// From the object's patch.
     first_freed: Duration,
     all_freed: Duration,
-    floor: Duration,
-    floor_without_agents: Duration,
+    floor: Floor,
+    floor_without_agents: Floor,
     replayed_writes: usize,
     /// Of the API server, all agents and the controller, until all are freed.
     cpu: [Duration; 3],
     /// The agents', from the patch until they are quiet again.
     requests: Vec<Request>,
+}
+
+struct Floor {
+    took: Duration,
+    server_cpu: Duration,
 }
 
 pub async fn run(binary: &Path, nodes: usize, shares_cores: bool) -> Result<Run> {
@@ -128,13 +133,17 @@ pub async fn run(binary: &Path, nodes: usize, shares_cores: bool) -> Result<Run>
 }
 
 /// Closes every Node again, and times the writes that free them.
-async fn time_replay(cluster: &Cluster, replay: &Replay, nodes: usize) -> Result<Duration> {
-    let mut witness = Witness::<Seen>::start(cluster.api()).await?;
-    let prepared = replay.prepare(cluster, nodes).await?;
+async fn time_replay(plane: &ControlPlane, replay: &Replay, nodes: usize) -> Result<Floor> {
+    let mut witness = Witness::<Seen>::start(plane.api()).await?;
+    let prepared = replay.prepare(plane, nodes).await?;
     witness.wait_for(nodes, |seen| &seen.closed).await?;
-    let began = Timestamp::now();
-    replay.send(cluster, prepared).await?;
-    Ok(last(witness.wait_for(nodes, |seen| &seen.freed).await?).duration_since(began).unsigned_abs())
+    // The server gets as long to finish its work as before the dry run.
+    wait_until_quiet(plane, nodes).await;
+    let (client, server) = (floor::connect(plane).await?, plane.api_server_pid().context("the API server runs")?);
+    let (cpu_before, began) = (Usage::of(server)?.cpu, Timestamp::now());
+    replay.send(&client, prepared).await?;
+    let took = last(witness.wait_for(nodes, |seen| &seen.freed).await?).duration_since(began).unsigned_abs();
+    Ok(Floor { took, server_cpu: Usage::of(server)?.cpu - cpu_before })
 }
 
 /// Events trail their writes, and the more so the busier the server is.
@@ -150,7 +159,7 @@ async fn wait_until_quiet(cluster: &Cluster, nodes: usize) {
 
 impl Run {
     fn ratio(&self) -> f64 {
-        self.all_freed.div_duration_f64(self.floor)
+        self.all_freed.div_duration_f64(self.floor.took)
     }
 
     fn mean(&self, kind: fn(&Request) -> bool) -> String {
@@ -174,14 +183,14 @@ pub fn table(runs: &[Run]) -> Table {
     let is_node_write = |request: &Request| request.is_write() && request.resource == "nodes";
     row("`dryRun: true` → the first node is free", &|run| time(run.first_freed), no_goal);
     row("`dryRun: true` → all are free", &|run| time(run.all_freed), no_goal);
-    row("the floor: the same writes by a plain client", &|run| time(run.floor), no_goal);
+    row("the floor: the same writes by a plain client", &|run| time(run.floor.took), no_goal);
     row(
         "all are free, against the floor",
         &|run| format!("{:.2}×", run.ratio()),
         [&format!("≤ {GOAL}×"), verdict(is_met)],
     );
-    row("the same writes with no agent connected", &|run| time(run.floor_without_agents), no_goal);
-    let against_that = |run: &Run| format!("{:.2}×", run.all_freed.div_duration_f64(run.floor_without_agents));
+    row("the same writes with no agent connected", &|run| time(run.floor_without_agents.took), no_goal);
+    let against_that = |run: &Run| format!("{:.2}×", run.all_freed.div_duration_f64(run.floor_without_agents.took));
     row("all are free, against that", &against_that, no_goal);
     row("writes that a node sent, mean", &|run| run.mean(is_node_write), no_goal);
     row("the same, most", &|run| run.most(is_node_write), no_goal);
@@ -191,5 +200,6 @@ pub fn table(runs: &[Run]) -> Table {
     for (index, whose) in ["the API server", "all agents", "the controller"].into_iter().enumerate() {
         row(&format!("CPU of {whose}"), &|run| time(run.cpu[index]), no_goal);
     }
+    row("CPU of the API server in the floor", &|run| time(run.floor.server_cpu), no_goal);
     table
 }

@@ -1,8 +1,9 @@
 //! Sends one agent's recorded writes to every Node, to learn how long the API server needs for them.
 
 use anyhow::{Context, Result, ensure};
+use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use nodegate_rig::{Cluster, Exchange, Identity, Patch};
+use nodegate_rig::{Api, Cluster, Exchange, Identity, Patch};
 use serde_json::{Value, json};
 
 use crate::agents::name;
@@ -49,9 +50,7 @@ impl Replay {
         stream::iter(0..nodes).map(prepare).buffer_unordered(CONCURRENCY).try_collect().await
     }
 
-    /// It has an agent's permissions, since priority and fairness would exempt an administrator.
-    pub async fn send(&self, cluster: &Cluster, targets: Vec<Target>) -> Result<()> {
-        let api = cluster.api_as(&Identity::agent("floor"));
+    pub async fn send(&self, api: &Api, targets: Vec<Target>) -> Result<()> {
         let own_name = self.node["metadata"]["name"].as_str().context("a Node has a name")?;
         let send = async |Target { name, uid, mut version }: Target| {
             for write in &self.writes {
@@ -70,6 +69,14 @@ impl Replay {
     fn with_uid(&self, json: &str, uid: &str) -> Result<Value> {
         Ok(json.replace(self.node["metadata"]["uid"].as_str().context("a Node has a UID")?, uid).parse()?)
     }
+}
+
+/// A client whose connections are open. It has an agent's permissions, since priority and fairness would exempt an
+/// administrator.
+pub async fn connect(cluster: &Cluster) -> Result<Api> {
+    let api = cluster.api_as(&Identity::agent("floor"));
+    try_join_all((0..CONCURRENCY).map(|_| api.get("/version"))).await?;
+    Ok(api)
 }
 
 /// Changes the guard of a merge patch or of a JSON patch.
