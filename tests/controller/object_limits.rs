@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::net::TcpListener;
 use std::os::unix::fs::symlink;
 
+use futures_util::future::join_all;
 use nodegate_rig::{ControlPlane, NodeGates, Options, Snapshot};
 use serde_json::json;
 
@@ -40,7 +41,7 @@ async fn an_object_does_only_what_each_nodes_own_lists_allow() {
          taints = ['readiness.k8s.io/', 'example.com/']\nconditions = ['nodegate/', 'example.com/']\n"
     );
     let _controller = fleet.leader(&wide).await;
-    let members = fleet.add_working_nodes(&narrow, &["a", "b"]).await;
+    let members = fleet.add_working_nodes(&narrow, &["a"; 20]).await;
     for member in &members {
         member.host.write("/team/ready", "");
         member.host.write("/secret/number", "4711");
@@ -97,7 +98,7 @@ async fn an_object_does_only_what_each_nodes_own_lists_allow() {
     fs::metadata(marker).unwrap();
     server.accept().unwrap();
 
-    for node in members[1].watcher.history().await {
+    for node in join_all(members[1..].iter().map(|member| member.watcher.history())).await.concat() {
         let has_read =
             node.conditions().iter().any(|condition| condition["message"].to_string().contains("holds 4711"));
         let has_unlisted = node.has_taint("example.com/held") || node.condition("example.com/Ready").is_some();
