@@ -41,6 +41,8 @@ pub fn sign(key: &str, folder: &Path) -> Result<PathBuf> {
     let [file, signature] = [FILE, SIGNATURE].map(|name| folder.join(name).display().to_string());
     let offline = ["--use-signing-config=false", "--tlog-upload=false"];
     cosign(&[&["sign-blob", "--key", key, "--bundle", &signature], &offline[..], &[&file]].concat())?;
+    // cosign makes it private, but it is served beside the checksums.
+    fs::set_permissions(&signature, fs::metadata(&file)?.permissions())?;
     Ok(signature.into())
 }
 
