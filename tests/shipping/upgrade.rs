@@ -203,9 +203,11 @@ async fn each_released_variant_is_upgraded_with_its_values_and_rolled_back() {
     for flag in [file(""), file("-gpu"), file("-gates-only"), "--set=identity=certificate".into()] {
         released.upgrade_with(&plane, &["--install", &flag]);
         let first = helm(&["get", "manifest", "nodegate"]);
-        current.upgrade_with(&plane, &["--reuse-values"]);
-        assert_ne!(helm(&["get", "manifest", "nodegate"]), first);
-        helm(&["rollback", "nodegate", "1"]);
+        for reuse in ["--reuse-values", "--reset-then-reuse-values"] {
+            current.upgrade_with(&plane, &[reuse]);
+            assert_ne!(helm(&["get", "manifest", "nodegate"]), first);
+            helm(&["rollback", "nodegate", "1"]);
+        }
         helm(&["uninstall", "nodegate"]);
     }
 }
