@@ -176,3 +176,33 @@ pub fn describe_halt(Halt { revision, step, failed, of, tolerated, samples }: &H
         "revision {revision} has halted {place}: it failed on {failed} of {of} nodes that were fine without it, with {tolerated} tolerated{example}"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::Timestamp;
+
+    use super::*;
+    use crate::model::RolloutPolicy;
+    use crate::state::Revision;
+
+    #[test]
+    fn without_a_census_a_new_revision_does_not_take_over_the_count_of_updated_nodes() {
+        let before = NodeCounts { selected: 4, open: 4, updated: 4, ..NodeCounts::default() };
+        for (revision, updated) in [("old", 4), ("new", 0)] {
+            let object = NodeGate {
+                name: "team".into(),
+                uid: "1".into(),
+                resource_version: "1".into(),
+                generation: 2,
+                created: Timestamp::UNIX_EPOCH,
+                retry: String::new(),
+                revision: Revision { id: revision.into(), ..Revision::default() },
+                rollout: Ok(RolloutPolicy::default()),
+                status: ObjectStatus { revision: "old".into(), nodes: before, ..ObjectStatus::default() },
+            };
+            let subject = Subject { object: &object, verdict: &Ok(Vec::new()), published: None, not_published: None };
+            let status = subject.status(None, &Moment::new(Duration::ZERO, Timestamp::UNIX_EPOCH));
+            assert_eq!(status.nodes, NodeCounts { updated, ..before });
+        }
+    }
+}

@@ -57,21 +57,6 @@ fn a_wrong_gate_halts_in_shadow_whatever_its_mode_and_the_nodes_age() {
 }
 
 #[test]
-fn a_new_revision_never_has_the_old_ones_count_of_updated_nodes() {
-    let mut cluster = fleet(5, ENFORCING);
-    roll_out(&mut cluster, &continuous("right"));
-    let old = cluster.object("team").clone();
-    assert_eq!(old.nodes.updated, 5);
-    apply(&mut cluster, &object("wrong", "mode = 'continuous'\ntaint = 'readiness.k8s.io/other'"));
-    for _ in 0..100 {
-        cluster.wait(Duration::from_millis(100));
-        let status = cluster.object("team");
-        assert!(status.revision != old.revision && status.nodes.updated == 0, "{status:#?}");
-    }
-    assert_eq!(phase(&cluster), Phase::Halted);
-}
-
-#[test]
 fn a_change_that_goes_wrong_in_a_step_goes_back_and_is_tried_again_only_on_request() {
     with_each_agent(|agent| {
         let mut cluster = fleet(30, agent);
