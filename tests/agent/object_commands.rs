@@ -2,6 +2,7 @@
 
 use nodegate_rig::{
     Agent, ControlPlane, Controller, ControllerNamespace, Identity, NodeGates, Options, Snapshot, TestNode, eventually,
+    have_kubernetes,
 };
 use serde_json::{Value, json};
 
@@ -20,11 +21,15 @@ struct Site {
 }
 
 impl Site {
-    async fn new() -> Self {
+    async fn new() -> Option<Self> {
+        // Kubernetes 1.25 can't apply a list that takes both names and maps, as `require` does.
+        if !have_kubernetes(30, "a server that NodeGates are supported on") {
+            return None;
+        }
         let cluster = ControlPlane::start(Options::default()).await.unwrap();
         let namespace = ControllerNamespace::create(&cluster, "default").await;
         let config = format!("agent.taints = 'enforce'\n{}paths = ['/run/sensor']\n", namespace.objects_table());
-        Self { cluster, namespace, config }
+        Some(Self { cluster, namespace, config })
     }
 
     async fn install(&self) -> (NodeGates, Controller) {
@@ -88,7 +93,7 @@ fn prose(ran: &Ran) -> String {
 
 #[tokio::test]
 async fn they_name_the_object_and_its_revision_and_show_a_trial() {
-    let site = Site::new().await;
+    let Some(site) = Site::new().await else { return };
     let (node_gates, _controller) = site.install().await;
     let (scene, agent) = site.node(TestNode::named(&site.cluster, "worker"), "").await;
     let revision = roll_out(&node_gates, "security", sensor(FILE, at_once())).await;
@@ -135,7 +140,7 @@ async fn they_name_the_object_and_its_revision_and_show_a_trial() {
 #[tokio::test]
 async fn they_say_why_the_objects_are_not_read_and_what_an_agent_refuses() {
     const SHARED: &str = "readiness.k8s.io/not-ready";
-    let site = Site::new().await;
+    let Some(site) = Site::new().await else { return };
     let own_gate = format!(
         "[probe.sensor]\nkind = 'file'\npath = '{FILE}'\n[gate.own]\nrequire = ['sensor']\ntaint = '{SHARED}'\nshared = true\n"
     );
@@ -170,7 +175,7 @@ async fn they_say_why_the_objects_are_not_read_and_what_an_agent_refuses() {
 #[tokio::test]
 async fn with_no_agent_the_publication_names_the_object_and_clean_leaves_nothing() {
     const OTHERS: &str = "readiness.k8s.io/others";
-    let site = Site::new().await;
+    let Some(site) = Site::new().await else { return };
     let (node_gates, mut controller) = site.install().await;
     let (scene, mut agent) = site.node(TestNode::named(&site.cluster, "worker"), "").await;
     let bare = TestNode::named(&site.cluster, "bare").label("agentless", "").condition("example.com/Up", "True");
